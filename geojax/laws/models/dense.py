@@ -1,0 +1,61 @@
+"""The models made of dense layers: a plain MLP, and scalarization."""
+
+import itertools
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from geojax.laws.kinds import Kind, Kinds
+from geojax.laws.models.common import (
+    Dense,
+    columns,
+    cross_products,
+    like_rows,
+    vectors_and_scalars,
+)
+
+
+class MLP(nn.Module):
+    """ReLU layers and a linear head on the raw coordinates. Not equivariant."""
+
+    kinds: Kinds
+    width: int = 58
+    depth: int = 3
+
+    @nn.compact
+    def __call__(self, rows: Float[Array, "*batch width"]) -> Float[Array, "*batch out"]:
+        h = jnp.concatenate(columns(self.kinds, rows))
+        for i in range(self.depth):
+            h = nn.relu(Dense(self.width, name=f"layer_{i}")(h))
+        return like_rows(Dense(self.kinds.target.width, name="head")(h), rows)
+
+
+class Scalarization(nn.Module):
+    """An MLP of the invariants weighs an equivariant basis. Commutes with SO(3)."""
+
+    kinds: Kinds
+    width: int = 32
+    depth: int = 2
+    triple: bool = False
+
+    def __post_init__(self) -> None:
+        if self.kinds.target is not Kind.SCALAR and set(self.kinds.inputs) == {Kind.SCALAR}:
+            raise ValueError("Scalarization needs a vector input to make a vector")
+        super().__post_init__()
+
+    @nn.compact
+    def __call__(self, rows: Float[Array, "*batch width"]) -> Float[Array, "*batch out"]:
+        vectors, scalars = vectors_and_scalars(self.kinds, rows)
+        pairs = list(itertools.combinations_with_replacement(vectors, 2))
+        if self.triple:
+            pairs += [
+                (jnp.cross(a, b, axis=0), c) for a, b, c in itertools.combinations(vectors, 3)
+            ]
+        h = jnp.concatenate([(a * b).sum(0, keepdims=True) for a, b in pairs] + scalars)
+        for i in range(self.depth):
+            h = nn.relu(Dense(self.width, name=f"layer_{i}")(h))
+        if self.kinds.target is Kind.SCALAR:
+            return like_rows(Dense(1, name="head")(h), rows)
+        basis = jnp.stack(vectors + cross_products(vectors))
+        return like_rows((Dense(len(basis), name="head")(h)[:, None] * basis).sum(0), rows)
