@@ -1,0 +1,85 @@
+"""Constant tensors that define multilinear maps, stored by their non-zeros."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+
+class Table:
+    """A constant tensor with one axis per operand and a last axis for the result.
+
+    Tables are immutable and compare by content, so they can be static arguments of `jax.jit`.
+
+    Attributes:
+        shape: The size of each axis.
+        indices: `(terms, axes)`, the positions of the non-zeros in lexicographic order.
+        values: `(terms,)`, their values.
+
+    Example:
+        >>> complex_product = Table.from_dense([[[1, 0], [0, 1]], [[0, 1], [-1, 0]]])
+        >>> complex_product
+        Table(shape=(2, 2, 2), terms=4)
+    """
+
+    def __init__(self, shape: Sequence[int], indices: ArrayLike, values: ArrayLike) -> None:
+        """Collect terms; those at the same position add up."""
+        self.shape = tuple(int(size) for size in shape)
+        if len(self.shape) < 2:
+            raise ValueError(f"A table needs an operand axis and a result axis; got {self.shape}.")
+        positions = np.asarray(indices, np.intp).reshape(-1, len(self.shape))
+        flat = np.ravel_multi_index(tuple(positions.T), self.shape)
+        flat, slot = np.unique(flat, return_inverse=True)
+        totals = np.bincount(slot, np.asarray(values, float), len(flat))
+        self.indices = np.stack(np.unravel_index(flat[totals != 0], self.shape), axis=-1)
+        self.values = totals[totals != 0]
+        self.indices.flags.writeable = self.values.flags.writeable = False
+        self._content = (self.shape, self.indices.tobytes(), self.values.tobytes())
+
+    @classmethod
+    def from_dense(cls, array: ArrayLike) -> Table:
+        """The table of a NumPy array."""
+        dense = np.asarray(array)
+        return cls(dense.shape, np.argwhere(dense), dense[dense != 0])
+
+    def to_dense(self, dtype: type = np.float64) -> NDArray:
+        """The table as a NumPy array."""
+        dense: NDArray = np.zeros(self.shape, dtype)
+        dense[tuple(self.indices.T)] = self.values
+        return dense
+
+    def restrict(self, *kept: Sequence[int] | None) -> Table:
+        """Keep the given distinct positions of each axis, in the order given; `None` keeps all."""
+        shape, columns = [], []
+        for size, column, positions in zip(self.shape, self.indices.T, kept, strict=True):
+            chosen = list(range(size) if positions is None else positions)
+            if len(set(chosen)) != len(chosen) or not all(0 <= i < size for i in chosen):
+                raise ValueError(f"Expected distinct positions below {size}; got {chosen}.")
+            renumbered = np.full(size, -1)
+            renumbered[chosen] = np.arange(len(chosen))
+            shape.append(len(chosen))
+            columns.append(renumbered[column])
+        indices = np.stack(columns, axis=-1)
+        present = (indices >= 0).all(axis=-1)
+        return Table(shape, indices[present], self.values[present])
+
+    def transpose(self, operand: int) -> Table:
+        """Swap an operand's axis with the result's: the table of that operand's gradient."""
+        order = list(range(len(self.shape)))
+        order[operand], order[-1] = order[-1], order[operand]
+        return Table([self.shape[axis] for axis in order], self.indices[:, order], self.values)
+
+    def support(self, axis: int = -1) -> tuple[int, ...]:
+        """The positions along an axis that have any term."""
+        return tuple(np.unique(self.indices[:, axis]).tolist())
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Table) and self._content == other._content
+
+    def __hash__(self) -> int:
+        return hash(self._content)
+
+    def __repr__(self) -> str:
+        return f"Table(shape={self.shape}, terms={len(self.values)})"
