@@ -1,0 +1,1 @@
+"""Point-cloud models, their data and their training."""
