@@ -1,0 +1,49 @@
+"""Finite groups, their irreps, and a two-layer network that learns them from the table."""
+
+from geojax.groups.analysis import Spectrum, best_omega
+from geojax.groups.axioms import NotAGroupError
+from geojax.groups.config import Config
+from geojax.groups.families import (
+    alternating,
+    cyclic,
+    dihedral,
+    direct_product,
+    frobenius21,
+    named,
+    quaternion,
+    symmetric,
+)
+from geojax.groups.group import Group
+from geojax.groups.history import History
+from geojax.groups.initializers import initial_weights
+from geojax.groups.loss import Score, table_loss
+from geojax.groups.network import CompositionNetwork, Weights
+from geojax.groups.small_logit import small_logit_loss
+from geojax.groups.stage import evaluate, small_logit_error
+from geojax.groups.trainer import SphericalTrainer
+
+__all__ = [
+    "CompositionNetwork",
+    "Config",
+    "Group",
+    "History",
+    "NotAGroupError",
+    "Score",
+    "Spectrum",
+    "SphericalTrainer",
+    "Weights",
+    "alternating",
+    "best_omega",
+    "cyclic",
+    "dihedral",
+    "direct_product",
+    "evaluate",
+    "frobenius21",
+    "initial_weights",
+    "named",
+    "quaternion",
+    "small_logit_error",
+    "small_logit_loss",
+    "symmetric",
+    "table_loss",
+]

@@ -1,0 +1,178 @@
+"""One stage of training, as the optimiser, loss and metrics that `ensemble.fit` takes."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from geojax import ensemble
+from geojax.groups.group import Group
+from geojax.groups.history import Records
+from geojax.groups.loss import Score, scaled_logits_loss, table_loss
+from geojax.groups.network import SPHERE_AXES, CompositionNetwork, Weights
+from geojax.groups.small_logit import small_logit_loss
+from geojax.optim import on_sphere
+
+DIRECTIONS, SCALES = ("theta", "xi"), ("scale_in", "scale_out")
+MAX_STORED_LOGITS = 2**21
+
+_OPTIMIZERS = {"Adam": optax.adam, "SGD": optax.sgd}
+
+
+@dataclasses.dataclass(frozen=True)
+class Stage:
+    """The choices that a compiled step depends on. Stages that are equal share their programs.
+
+    Attributes:
+        trained: The names of the parameters that move.
+        projected: Whether the directions stay on their spheres.
+    """
+
+    network: CompositionNetwork
+    optimizer_name: str
+    trained: tuple[str, ...]
+    projected: bool = False
+    small_logit: bool = False
+
+    def run(
+        self,
+        group: Group,
+        weights: Weights,
+        seeds: Sequence[int],
+        *,
+        steps: int,
+        learning_rate: float,
+        snapshot_every: int,
+        **options: Any,
+    ) -> Records:
+        """Train `weights`, whose leading axis is the seeds. `options` go to `ensemble.fit`."""
+        params = weights.to_params()
+        trained = {name: params.pop(name) for name in self.trained}
+        run = ensemble.fit(
+            self.network,
+            data=self._data(group, weights),
+            steps=steps,
+            seeds=seeds,
+            hyperparameters={"learning_rate": np.full(len(seeds), learning_rate)},
+            init=ensemble.PerMember({"params": trained, "frozen": params}),
+            monitor=ensemble.Monitor(_trained_parameters, snapshot_every or max(steps, 1)),
+            **self._functions(),
+            **options,
+        )
+        assert run.monitored is not None
+        times, snapshots = run.monitored
+        for name, value in params.items():
+            snapshots[name] = np.broadcast_to(
+                value[:, None], (len(seeds), len(times), *value.shape[1:])
+            )
+        values = run.metrics.get("values", np.zeros((len(seeds), 0, 6), run.losses.dtype))
+        return Records(
+            losses=values[..., 0],
+            excess_losses=run.losses,
+            accuracies=values[..., 1],
+            grad_norms=run.metrics.get("grad_norms", values[..., :2]),
+            param_norms=values[..., 2:],
+            diverged=run.diverged,
+            snapshot_steps=times,
+            snapshots=Weights.from_params(snapshots),
+        )
+
+    @functools.lru_cache(maxsize=64)  # noqa: B019 (the cache is what makes equal stages one)
+    def _functions(self) -> dict[str, Any]:
+        return {"optimizer": self._optimizer, "loss": self._loss, "metrics": _gradient_norms}
+
+    @property
+    def _scales_fixed_logits(self) -> bool:
+        """Whether the logits are one trained number times an array that is cheap to keep."""
+        tied = self.trained == ("scale_out",) and not self.network.per_neuron_scale
+        return tied and self.network.order**3 <= MAX_STORED_LOGITS
+
+    def _data(self, group: Group, weights: Weights) -> Any:
+        if self.small_logit:
+            return group.table, group.table[group.inverses].astype(np.int32)
+        if not self._scales_fixed_logits:
+            return group.table
+        members = range(len(weights.W_out))
+        logits = [_unscaled_logits(self.network, weights[i].to_params()) for i in members]
+        return ensemble.PerMember((np.stack(logits), np.stack([group.table] * len(members))))
+
+    def _optimizer(self, learning_rate: jax.Array) -> optax.GradientTransformation:
+        # A shared theta gets the gradients of both inputs, and a_m only 1/M of a tied a's.
+        per_neuron = self.network.per_neuron_scale and self.optimizer_name == "SGD"
+        factors = {
+            "theta": 0.5 if self.network.shared else 1,
+            "scale_out": self.network.width if per_neuron else 1,
+        }
+        axes = {"theta": SPHERE_AXES[self.network.sphere], "xi": (-2,)} if self.projected else {}
+        optimizers = {}
+        for name in self.trained:
+            inner = _OPTIMIZERS[self.optimizer_name](learning_rate * factors.get(name, 1))
+            optimizers[name] = on_sphere(inner, axes[name]) if name in axes else inner
+        return optax.multi_transform(optimizers, {name: name for name in self.trained})
+
+    def _loss(self, member: ensemble.Member, data: Any) -> tuple[jax.Array, dict[str, jax.Array]]:
+        params = {**member.variables["frozen"], **member.params}
+        if self.small_logit:
+            score = small_logit_loss(params, *data)
+        elif self._scales_fixed_logits:
+            score = scaled_logits_loss(params["scale_out"], *data)
+        else:
+            score = table_loss(params, data, self.network.activation)
+        norms = [_norm(params, [name]) for name in DIRECTIONS + SCALES]
+        # The excess has the loss's gradient, and unlike the loss it moves visibly in Stage 1.
+        return score.excess_loss, {"values": jnp.stack([score.loss, score.accuracy, *norms])}
+
+
+def evaluate(group: Group, weights: Weights, activation: str = "Quad") -> Score:
+    """The exact `Score` of weights with any leading axes, as NumPy arrays."""
+    shape = weights.batch_shape
+    scores = [
+        _table_loss(weights[i].to_params(), group.table, activation) for i in np.ndindex(shape)
+    ]
+    return Score(*np.array(jax.device_get(scores)).T.reshape(3, *shape))
+
+
+def small_logit_error(group: Group, weights: Weights) -> float:
+    """The relative error of the small-logit gradient of one network's directions."""
+    quotients = group.table[group.inverses]
+    return float(_gradient_error(weights.to_params(), group.table, quotients))
+
+
+_table_loss: Callable[..., Score] = jax.jit(table_loss, static_argnums=2)
+
+
+@jax.jit
+def _gradient_error(
+    params: dict[str, jax.Array], table: jax.Array, quotients: jax.Array
+) -> jax.Array:
+    exact = jax.grad(lambda p: table_loss(p, table).loss)(params)
+    approximate = jax.grad(lambda p: small_logit_loss(p, table, quotients).loss)(params)
+    return _norm(jax.tree.map(jnp.subtract, exact, approximate), DIRECTIONS) / _norm(
+        exact, DIRECTIONS
+    )
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _unscaled_logits(network: CompositionNetwork, params: dict[str, jax.Array]) -> jax.Array:
+    variables = {"params": {**params, "scale_out": jnp.ones_like(params["scale_out"])}}
+    elements = jnp.arange(network.order)
+    return jax.lax.map(lambda g: network.apply(variables, g, elements), elements)
+
+
+def _trained_parameters(member: ensemble.Member) -> dict[str, jax.Array]:
+    return member.params
+
+
+def _gradient_norms(
+    member: ensemble.Member, grads: Mapping[str, jax.Array]
+) -> dict[str, jax.Array]:
+    return {"grad_norms": jnp.stack([_norm(grads, DIRECTIONS), _norm(grads, SCALES)])}
+
+
+def _norm(arrays: Mapping[str, jax.Array], names: Sequence[str]) -> jax.Array:
+    return jnp.sqrt(sum(jnp.square(arrays[name]).sum() for name in names if name in arrays))
