@@ -1,0 +1,82 @@
+"""The `geojax` command. Modules here import JAX only once a command runs, so help is quick."""
+
+import errno
+import os
+import signal
+import sys
+from types import FrameType
+from typing import Annotated, NoReturn
+
+import typer
+
+import geojax
+from geojax.cli import runtime
+from geojax.cli.console import console, messages
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+# TEMP-REGISTRATION
+import importlib  # noqa: E402
+
+for _module, _names in [("laws", ["laws"]), ("fit", ["fit", "predict"]), ("groups", ["groups"]), ("clouds", []), ("bench", ["bench"])]:
+    try:
+        _loaded = importlib.import_module(f"geojax.cli.{_module}")
+    except (ImportError, SyntaxError):
+        continue
+    for _name in _names:
+        app.command()(getattr(_loaded, _name))
+    if not _names:
+        app.add_typer(_loaded.app, name=_module)
+
+
+class _Stopped(BaseException):
+    """A signal asked the command to stop. Typer would swallow a KeyboardInterrupt."""
+
+
+def _stop(number: int, frame: FrameType | None) -> NoReturn:
+    raise _Stopped(number)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        console.print(f"geojax {geojax.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    distributed: Annotated[
+        bool,
+        typer.Option("--distributed", help="Join the other processes of a multi-host job."),
+    ] = False,
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Geometric deep learning in JAX."""
+    if "--help" not in sys.argv:
+        runtime.configure(distributed)
+
+
+def main() -> None:
+    """Run the command line, turning bad input, full disks and signals into short messages."""
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _stop)
+    try:
+        app()
+    except _Stopped as stop:
+        _leave(128 + stop.args[0], "Stopped. Run the same command again to resume.")
+    except (ValueError, OSError, ImportError) as error:
+        if os.environ.get("GEOJAX_TRACEBACK"):
+            raise
+        disk_full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+        advice = "\nSaved work is intact. Free some space and run the same command again to resume."
+        _leave(1, f"Error: {error}{advice if disk_full else ''}")
+
+
+def _leave(status: int, message: str) -> NoReturn:
+    messages.print(message)
+    sys.stdout.flush()
+    # Files are closed by now. A normal exit would wait for compilations and for other hosts.
+    os._exit(status)

@@ -1,0 +1,37 @@
+"""The JAX settings that the command line makes and the library never does."""
+
+import os
+
+
+def configure(distributed: bool) -> None:
+    """Use one CPU device per core and a compilation cache, unless the environment says otherwise.
+
+    With `distributed`, join the other processes of the job first.
+    """
+    import jax
+    import platformdirs
+
+    if jax.config.jax_num_cpu_devices < 0 and "device_count" not in os.environ.get("XLA_FLAGS", ""):
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        jax.config.update("jax_num_cpu_devices", cores)
+    if jax.config.jax_compilation_cache_dir is None:
+        cache = platformdirs.user_cache_path("geojax") / "xla"
+        jax.config.update("jax_compilation_cache_dir", str(cache))
+    if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+    if distributed:
+        _join()
+
+
+def _join() -> None:
+    import jax
+
+    from geojax.cli import console
+
+    # JAX reads the coordinator's address itself, and all three values from SLURM or Open MPI.
+    count, index = os.environ.get("JAX_NUM_PROCESSES"), os.environ.get("JAX_PROCESS_ID")
+    jax.distributed.initialize(
+        num_processes=None if count is None else int(count),
+        process_id=None if index is None else int(index),
+    )
+    console.console.quiet = jax.process_index() > 0

@@ -1,0 +1,57 @@
+"""Deciding whether stored work belongs to the run that is asked for."""
+
+import json
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+
+def to_json(value: Any) -> str:
+    """JSON text, with arrays as lists and paths as strings."""
+    return json.dumps(
+        value, indent=2, default=lambda x: str(x) if isinstance(x, Path) else np.asarray(x).tolist()
+    )
+
+
+def check_format(found: int, supported: int, path: Path) -> None:
+    """Refuse what a later geojax wrote."""
+    if found > supported:
+        raise ValueError(
+            f"{path} has format {found}, and this geojax reads formats up to {supported}. "
+            "Upgrade geojax to open it."
+        )
+
+
+def check_settings(
+    stored: Mapping[str, Any], given: Mapping[str, Any], path: Path, growable: Collection[str] = ()
+) -> None:
+    """Raise a ValueError that names every difference.
+
+    Settings named in `growable` may be a larger number, or a list that continues the stored one.
+    """
+    differences = list(_differences(stored, json.loads(to_json(given)), growable))
+    if differences:
+        listed = "".join(f"\n  {difference}" for difference in differences)
+        raise ValueError(
+            f"{path} holds a run with other settings or data:{listed}\n"
+            "Repeat its settings to resume it, or choose another folder."
+        )
+
+
+def _differences(
+    stored: Mapping[str, Any], given: Mapping[str, Any], growable: Collection[str], prefix: str = ""
+) -> Iterator[str]:
+    for key in {**stored, **given}:
+        old, new, name = stored.get(key), given.get(key), prefix + key
+        if isinstance(old, dict) and isinstance(new, dict):
+            yield from _differences(old, new, growable, f"{name}.")
+        elif old != new and not (name in growable and _grew(old, new)):
+            yield f"{name} is {old!r} there and {new!r} here"
+
+
+def _grew(old: Any, new: Any) -> bool:
+    if isinstance(old, list) and isinstance(new, list):
+        return new[: len(old)] == old
+    return isinstance(old, int) and isinstance(new, int) and new > old
