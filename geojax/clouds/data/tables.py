@@ -78,6 +78,11 @@ def record_tables(paths: Sequence[Path], positions: str) -> Tables:
     return Tables(read, len(records))
 
 
+def array_tables(array: np.ndarray, name: str) -> Tables:
+    """The clouds of an array (clouds, points, columns) in memory."""
+    return _array_tables(Path(name), {"": array}, array.shape[:2])
+
+
 def _load(path: Path) -> dict[str, np.ndarray]:
     try:
         loaded = np.load(path, mmap_mode="r")
