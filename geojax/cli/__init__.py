@@ -10,8 +10,7 @@ from typing import Annotated, NoReturn
 import typer
 
 import geojax
-from geojax.cli import runtime
-from geojax.cli.console import console, messages
+from geojax.cli import console, runtime
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -39,7 +38,7 @@ def _stop(number: int, frame: FrameType | None) -> NoReturn:
 
 def _show_version(wanted: bool) -> None:
     if wanted:
-        console.print(f"geojax {geojax.__version__}")
+        console.console.print(f"geojax {geojax.__version__}")
         raise typer.Exit
 
 
@@ -76,7 +75,7 @@ def main() -> None:
 
 
 def _leave(status: int, message: str) -> NoReturn:
-    messages.print(message)
+    console.messages.print(message)
     sys.stdout.flush()
     # Files are closed by now. A normal exit would wait for compilations and for other hosts.
     os._exit(status)

@@ -2,6 +2,8 @@
 
 import os
 
+from geojax.cli.console import console
+
 
 def configure(distributed: bool) -> None:
     """Use one CPU device per core and a compilation cache, unless the environment says otherwise.
@@ -26,12 +28,11 @@ def configure(distributed: bool) -> None:
 def _join() -> None:
     import jax
 
-    from geojax.cli import console
-
     # JAX reads the coordinator's address itself, and all three values from SLURM or Open MPI.
     count, index = os.environ.get("JAX_NUM_PROCESSES"), os.environ.get("JAX_PROCESS_ID")
     jax.distributed.initialize(
         num_processes=None if count is None else int(count),
         process_id=None if index is None else int(index),
+        cluster_detection_method="deactivate" if count and index else None,
     )
-    console.console.quiet = jax.process_index() > 0
+    console.quiet = jax.process_index() > 0
