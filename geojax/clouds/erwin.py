@@ -1,0 +1,144 @@
+"""Erwin, the ball-tree transformer of Zhdanov, Welling and van de Meent (arXiv:2502.17019)."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike
+
+from ball_tree import Neighbours, Tree
+from geojax.clouds.presets import COSMOLOGY, DYNAMICS, SHAPENET
+from geojax.clouds.unet import BallUNet, Cloud, CloudOutput
+from geojax.nn.ball_attention import BallBlock, offset_features
+from geojax.nn.dense import linear
+from geojax.nn.groups import Groups, masked_mean, where_real
+from geojax.nn.message_passing import MessagePassing
+from geojax.nn.pooling import BallPool, BallUnpool, ConcatenatingPool, ConcatenatingUnpool
+
+INVARIANT_SWITCHES = ("messages", "attention", "pooling", "unpooling")
+
+_fan_in_uniform = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
+
+
+class Erwin(BallUNet):
+    """Message passing, then a U-Net of attention within balls. Its cost is linear in the points.
+
+    By default the model is unchanged by translation and shuffling, but not by rotation. With
+    `invariant=INVARIANT_SWITCHES`, `embed_positions=False` and scalar inputs, it is E(3)-invariant.
+    Its vector outputs are plain channels, which do not turn with the cloud: see `GATrErwin`.
+    Inputs should be of order 1. Padding has no effect, and neither do the other clouds of a batch.
+
+    Attributes, beside those of `BallUNet`:
+        input_width: the width of the linear map of the inputs; by default the first of `widths`.
+        mlp_ratio: the hidden width of each SwiGLU, over its block's width.
+        invariant: the parts that see the lengths of offsets in place of the offsets: any of
+            `"messages"`, `"attention"`, `"pooling"` and `"unpooling"`.
+        embed_positions: count the positions, relative to the cloud's centroid, among the inputs.
+        paper: use the paper's concatenating pooling, batch norm and absolute positions. The model
+            then has `batch_stats`, which it updates and uses if they are mutable, and clouds in a
+            training batch do affect each other. The paper's tree is `rule="axis"`.
+
+    >>> import jax
+    >>> model = Erwin.preset("smallest", out_scalars=2)
+    >>> positions = jnp.zeros((4, 1000, 3))
+    >>> out, _ = jax.eval_shape(model.init_with_output, jax.random.key(0), positions)
+    >>> out.vectors.shape, out.scalars.shape
+    ((4, 1000, 1, 3), (4, 1000, 2))
+    """
+
+    input_width: int | None = None
+    mlp_ratio: int = 4
+    invariant: tuple[str, ...] = ()
+    embed_positions: bool = True
+    paper: bool = False
+
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = COSMOLOGY | DYNAMICS | SHAPENET
+
+    def __post_init__(self) -> None:
+        if not set(self.invariant) <= set(INVARIANT_SWITCHES):
+            raise ValueError(f"invariant takes any of {INVARIANT_SWITCHES}, not {self.invariant!r}")
+        self.invariant = tuple(self.invariant)
+        super().__post_init__()
+
+    @nn.compact
+    def __call__(
+        self,
+        positions: ArrayLike,
+        scalars: ArrayLike | None = None,
+        vectors: ArrayLike | None = None,
+        mask: ArrayLike | None = None,
+        cell: ArrayLike | None = None,
+        tree: Tree | None = None,
+        neighbours: Neighbours | None = None,
+    ) -> CloudOutput:
+        """Predict for each point, or for each cloud.
+
+        Args:
+            positions: `(batch, n, d)`.
+            scalars: `(batch, n, channels)`.
+            vectors: `(batch, n, channels, d)`.
+            mask: `(batch, n)`, true for real points.
+            cell: `(d, d)` or `(batch, d, d)`, whose rows are the edges of a periodic box.
+            tree, neighbours: from `prepare`; built here if not given.
+        """
+        cloud = self.cloud(positions, scalars, vectors, mask, cell, tree, neighbours)
+        embed = linear(self.input_width or self.widths[0], "input", _fan_in_uniform)
+        x, real = self._backbone(embed(self._inputs(cloud)), cloud)
+        if self.per_cloud:
+            x, real = masked_mean(x, real, 1), real.any(1)
+        x = nn.gelu(linear(x.shape[-1], "head_hidden", _fan_in_uniform)(x), approximate=False)
+        dimension = cloud.positions.shape[-1]
+        components = self.out_vectors * dimension
+        x = where_real(real, linear(components + self.out_scalars, "head", _fan_in_uniform)(x))
+        out_vectors = x[..., :components].reshape(*real.shape, self.out_vectors, dimension)
+        return CloudOutput(out_vectors, x[..., components:])
+
+    @nn.compact
+    def features(
+        self,
+        positions: ArrayLike,
+        scalars: ArrayLike,
+        mask: ArrayLike | None = None,
+        cell: ArrayLike | None = None,
+        tree: Tree | None = None,
+        neighbours: Neighbours | None = None,
+    ) -> tuple[Array, Array]:
+        """The backbone alone, for your own inputs and head: `apply(..., method="features")`.
+
+        Returns features and their mask: `(batch, n, widths[0])`, or, if `per_cloud`, those of the
+        coarsest level, `(batch, tokens, widths[-1])`.
+        """
+        cloud = self.cloud(positions, scalars, None, mask, cell, tree, neighbours)
+        return self._backbone(cloud.scalars, cloud)
+
+    @nn.nowrap
+    def block(self, width: int, heads: int) -> nn.Module:
+        return BallBlock(heads, "attention" in self.invariant, self.mlp_ratio)
+
+    @nn.nowrap
+    def pool(self, width: int) -> nn.Module:
+        return (ConcatenatingPool if self.paper else BallPool)(width, "pooling" in self.invariant)
+
+    @nn.nowrap
+    def unpool(self, width: int) -> nn.Module:
+        return (ConcatenatingUnpool if self.paper else BallUnpool)("unpooling" in self.invariant)
+
+    @nn.nowrap
+    def _inputs(self, cloud: Cloud) -> Array:
+        batch, n, channels, dimension = cloud.vectors.shape
+        parts = [cloud.scalars, cloud.vectors.reshape(batch, n, channels * dimension)]
+        if self.embed_positions:
+            centred = Groups(cloud.positions, cloud.mask).offsets
+            parts.append(cloud.positions if self.paper else centred)
+        inputs = jnp.concatenate(parts, -1)
+        return inputs if inputs.shape[-1] else jnp.ones((batch, n, 1), inputs.dtype)
+
+    @nn.nowrap
+    def _backbone(self, inputs: Array, cloud: Cloud) -> tuple[Array, Array]:
+        x = linear(self.widths[0], "embed")(inputs)
+        if self.message_steps:
+            edges = offset_features(cloud.edge_offsets, "messages" in self.invariant)
+            x = MessagePassing(self.message_steps, name="messages")(x, edges, cloud.neighbours)
+        x, _, real = self.unet(x, cloud)
+        return where_real(real, x), real
