@@ -46,7 +46,10 @@ def on_sphere(
     def dot(a: jax.Array, b: jax.Array) -> jax.Array:
         # Half-precision squares overflow and underflow, so sums are taken in float32 or wider.
         wide = jnp.promote_types(a.dtype, jnp.float32)
-        return jnp.sum((a.astype(wide) * jnp.conj(b)).real, axis, keepdims=True)
+        products = (a.astype(wide) * jnp.conj(b)).real
+        # The select changes no value. It keeps XLA's CPU back end from fusing the product into
+        # the reduction, a form that runs five times slower.
+        return jnp.sum(jnp.where(b == 0, 0, products), axis, keepdims=True)
 
     def tangent(gradient: jax.Array, w: jax.Array) -> jax.Array:
         square = dot(w, w)

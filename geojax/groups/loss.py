@@ -10,7 +10,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Iterable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,7 +22,10 @@ from geojax.groups.network import ACTIVATIONS, scaled_layers
 
 _matmul = functools.partial(jnp.matmul, precision="highest")
 
-_CPU_TILE_SIDE = 24
+Terms = tuple[Array, ...]  # Each pair's loss, excess loss and hit.
+
+_CPU_TILE_SIDE = 25
+_MAX_INLINE_TILES = 4
 _ACCELERATOR_TILE_ELEMENTS = 2**26
 
 
@@ -57,9 +60,11 @@ def choose_tiling(order: int, width: int, shared: bool) -> Tiling:
     if jax.default_backend() != "cpu":
         length = side(max(math.isqrt(_ACCELERATOR_TILE_ELEMENTS // max(order, width)), 8))
         return Tiling(length, length, unrolled=False)
-    if shared:
-        return Tiling(side(16), side(16), unrolled=True)
-    return Tiling(side(12), side(_CPU_TILE_SIDE), unrolled=True)
+    if order > 32:
+        return Tiling(side(_CPU_TILE_SIDE), side(_CPU_TILE_SIDE), unrolled=True)
+    # Two halves of a small table run side by side, which beats splitting each operation.
+    half = order if order <= 8 else math.ceil(order / 2)
+    return Tiling(half, half if shared else order, unrolled=True)
 
 
 def table_loss(
@@ -95,8 +100,8 @@ def _scaled_logits_jvp(
     return _total(terms, len(table)), _change((residual * logits).sum() * tangents[0])
 
 
-def _total(terms: Array, order: int) -> Score:
-    loss, excess, hits = terms.sum(axis=1)
+def _total(terms: Terms, order: int) -> Score:
+    loss, excess, hits = (term.sum(dtype=terms[0].dtype) for term in terms)
     return Score(loss, excess, hits / order**2)
 
 
@@ -106,19 +111,19 @@ def _change(of_loss: Array) -> Score:
 
 def _softmax_residual(
     logits: Float[Array, "pairs order"], targets: Int[Array, " pairs"]
-) -> tuple[Float[Array, "3 pairs"], Float[Array, "pairs order"]]:
+) -> tuple[Terms, Float[Array, "pairs order"]]:
     """Each pair's terms of a `Score`, and the gradient of its loss: softmax - one-hot."""
     order = logits.shape[1]
     is_target = targets[:, None] == jnp.arange(order, dtype=targets.dtype)
-    right = jnp.where(is_target, logits, 0).sum(axis=1)
+    right = jnp.take_along_axis(logits, targets[:, None], axis=1, mode="promise_in_bounds")[:, 0]
     best_wrong = jnp.where(is_target, -jnp.inf, logits).max(axis=1)
     top = jnp.maximum(right, best_wrong)
     shifted = logits - top[:, None]
     exponentials = jnp.exp(shifted)
     total = exponentials.sum(axis=1)
     excess = jnp.log1p(jnp.expm1(shifted).sum(axis=1) / order)
-    terms = [jnp.log(total) + (top - right), excess + (top - right), right > best_wrong]
-    return jnp.stack(terms), exponentials * (1 / total)[:, None] - is_target
+    terms = jnp.log(total) + (top - right), excess + (top - right), right > best_wrong
+    return terms, exponentials * (1 / total)[:, None] - is_target
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
@@ -143,32 +148,31 @@ def _score_and_gradients(
     order, shared = len(table), len(embeddings) == 1
     rows, columns, _ = tiling
     corners, counts = _tiles(order, tiling, shared)
+    stacked = embeddings.reshape(-1, embeddings.shape[-1])
+    first_right = len(stacked) - order
 
-    def add_tile(sums: tuple[Array, ...], tile: tuple[Array, Array]) -> tuple[tuple, None]:
-        terms, d_left, d_right, d_readout = sums
+    def add_tile(sums: tuple[Any, ...], tile: tuple[Any, Any]) -> tuple[tuple[Any, ...], None]:
         (g, h), count = tile
-        new = _tile(
+        terms, d_left, d_right, d_readout = _tile(
             ACTIVATIONS[activation],
             tiling,
-            lax.dynamic_slice_in_dim(embeddings[0], g, rows),
-            lax.dynamic_slice_in_dim(embeddings[-1], h, columns),
+            lax.dynamic_slice_in_dim(stacked, g, rows),
+            lax.dynamic_slice_in_dim(stacked, first_right + h, columns),
             readout,
             lax.dynamic_slice(table, (g, h), (rows, columns)).ravel(),
             count,
         )
-        d_left, d_right = _add_rows(d_left, g, new[1]), _add_rows(d_right, h, new[2])
-        return (terms + new[0], d_left, d_right, d_readout + new[3]), None
+        d_stacked = _add_rows(_add_rows(sums[1], g, d_left), first_right + h, d_right)
+        return (jax.tree.map(jnp.add, sums[0], terms), d_stacked, sums[2] + d_readout), None
 
-    zeros = jnp.zeros_like(readout)
-    sums = (jnp.zeros_like(readout, shape=(3, rows * columns)), zeros, zeros, zeros)
-    if len(corners) <= 4:
+    no_terms = (jnp.zeros(rows * columns, readout.dtype),) * 3
+    sums = no_terms, jnp.zeros_like(stacked), jnp.zeros_like(readout)
+    if len(corners) <= _MAX_INLINE_TILES:
         for tile in zip(corners.tolist(), counts.astype(readout.dtype), strict=True):
             sums, _ = add_tile(sums, tile)
     else:
         sums, _ = lax.scan(add_tile, sums, (corners, counts.astype(readout.dtype)), unroll=2)
-    terms, d_left, d_right, d_readout = sums
-    d_embeddings = (d_left + d_right)[None] if shared else jnp.stack([d_left, d_right])
-    return _total(terms, order), d_embeddings, d_readout
+    return _total(sums[0], order), sums[1].reshape(embeddings.shape), sums[2]
 
 
 def _tiles(order: int, tiling: Tiling, shared: bool) -> tuple[np.ndarray, np.ndarray]:
@@ -197,7 +201,7 @@ def _tile(
     readout: Array,
     targets: Array,
     count: Array,
-) -> tuple[Array, Array, Array, Array]:
+) -> tuple[Terms, Array, Array, Array]:
     inputs = left[:, None] + right
     hidden = act(inputs).reshape(len(targets), -1)
     terms, residual = _softmax_residual(_matmul(hidden, readout.T), targets)
@@ -214,13 +218,15 @@ def _tile(
     else:
         d_inputs = chain(inputs, d_hidden)
         d_left, d_right = d_inputs.sum(axis=1), d_inputs.sum(axis=0)
-    return terms * count, d_left, d_right, _matmul(residual.T, hidden)
+    return tuple(term * count for term in terms), d_left, d_right, _matmul(residual.T, hidden)
 
 
 def _sum(terms: Iterable[Array]) -> Array:
     return functools.reduce(operator.add, terms)
 
 
-def _add_rows(array: Array, start: Array, rows: Array) -> Array:
+def _add_rows(array: Array, start: int | Array, rows: Array) -> Array:
+    if isinstance(start, int):
+        return array + jnp.pad(rows, ((start, len(array) - start - len(rows)), (0, 0)))
     current = lax.dynamic_slice_in_dim(array, start, len(rows))
     return lax.dynamic_update_slice_in_dim(array, current + rows, start, axis=0)

@@ -14,7 +14,7 @@ from geojax import ensemble
 from geojax.groups.group import Group
 from geojax.groups.history import Records
 from geojax.groups.loss import Score, scaled_logits_loss, table_loss
-from geojax.groups.network import SPHERE_AXES, CompositionNetwork, Weights
+from geojax.groups.network import CompositionNetwork, Weights
 from geojax.groups.small_logit import small_logit_loss
 from geojax.optim import on_sphere
 
@@ -52,7 +52,12 @@ class Stage:
     ) -> Records:
         """Train `weights`, whose leading axis is the seeds. `options` go to `ensemble.fit`."""
         params = weights.to_params()
-        trained = {name: params.pop(name) for name in self.trained}
+        trained: dict[str, Any] = {name: params.pop(name) for name in self.trained}
+        if "theta" in trained:
+            # An array for each sphere: small arrays are also quicker to update than one large one.
+            separate = self.network.sphere == "separate" and not weights.shared
+            pieces = np.split(trained["theta"], 2 if separate else 1, axis=1)
+            trained["theta"] = {str(i): piece for i, piece in enumerate(pieces)}
         run = ensemble.fit(
             self.network,
             data=self._data(group, weights),
@@ -108,7 +113,7 @@ class Stage:
             "theta": 0.5 if self.network.shared else 1,
             "scale_out": self.network.width if per_neuron else 1,
         }
-        axes = {"theta": SPHERE_AXES[self.network.sphere], "xi": (-2,)} if self.projected else {}
+        axes = {"theta": (-3, -2), "xi": (-2,)} if self.projected else {}
         optimizers = {}
         for name in self.trained:
             inner = _OPTIMIZERS[self.optimizer_name](learning_rate * factors.get(name, 1))
@@ -116,14 +121,15 @@ class Stage:
         return optax.multi_transform(optimizers, {name: name for name in self.trained})
 
     def _loss(self, member: ensemble.Member, data: Any) -> tuple[jax.Array, dict[str, jax.Array]]:
-        params = {**member.variables["frozen"], **member.params}
+        pieces = {**member.variables["frozen"], **member.params}
+        params = _joined(pieces)
         if self.small_logit:
             score = small_logit_loss(params, *data)
         elif self._scales_fixed_logits:
             score = scaled_logits_loss(params["scale_out"], *data)
         else:
             score = table_loss(params, data, self.network.activation)
-        norms = [_norm(params, [name]) for name in DIRECTIONS + SCALES]
+        norms = [_norm(pieces, [name]) for name in DIRECTIONS + SCALES]
         # The excess has the loss's gradient, and unlike the loss it moves visibly in Stage 1.
         return score.excess_loss, {"values": jnp.stack([score.loss, score.accuracy, *norms])}
 
@@ -165,7 +171,13 @@ def _unscaled_logits(network: CompositionNetwork, params: dict[str, jax.Array]) 
 
 
 def _trained_parameters(member: ensemble.Member) -> dict[str, jax.Array]:
-    return member.params
+    return _joined(member.params)
+
+
+def _joined(params: Mapping[str, Any]) -> dict[str, jax.Array]:
+    if "theta" not in params:
+        return dict(params)
+    return {**params, "theta": jnp.concatenate(jax.tree.leaves(params["theta"]))}
 
 
 def _gradient_norms(
@@ -175,4 +187,5 @@ def _gradient_norms(
 
 
 def _norm(arrays: Mapping[str, jax.Array], names: Sequence[str]) -> jax.Array:
-    return jnp.sqrt(sum(jnp.square(arrays[name]).sum() for name in names if name in arrays))
+    leaves = jax.tree.leaves([arrays.get(name) for name in names])
+    return jnp.sqrt(sum(jnp.square(leaf).sum() for leaf in leaves))
