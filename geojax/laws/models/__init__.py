@@ -2,6 +2,15 @@
 
 from geojax.laws.method import Method
 from geojax.laws.models.dense import MLP, Scalarization
+from geojax.laws.models.geometric import (
+    BladeLinear,
+    GeoBilinear,
+    GeoEquivariant,
+    GeometricBlock,
+    GradeLinear,
+)
+from geojax.laws.models.irreps import E3NN
+from geojax.laws.models.vector_neurons import VectorNeuronLayer, VectorNeurons
 from geojax.laws.names import Registry
 
 MODELS = Registry(
@@ -10,8 +19,25 @@ MODELS = Registry(
         Method("MLP", lambda kinds: MLP(kinds.blurred()), equivariant=False),
         Method("MLP-Aug", lambda kinds: MLP(kinds.blurred()), copies=7, equivariant=False),
         Method("Scalarization", lambda kinds: Scalarization(kinds.blurred())),
+        Method("VN", lambda kinds: VectorNeurons(kinds.blurred())),
+        Method("VN-Cross", lambda kinds: VectorNeurons(kinds.blurred(), cross=True)),
+        Method("E3NN", lambda kinds: E3NN(kinds.blurred()), rowwise=False),
+        Method("GeoBilinear", GeoBilinear, equivariant=False),
+        Method("GeoEquivariant", GeoEquivariant),
     ],
 )
 """Every method by name. `MODELS.add(Method(...))` adds your own."""
 
-__all__ = ["MLP", "MODELS", "Scalarization"]
+__all__ = [
+    "E3NN",
+    "MLP",
+    "MODELS",
+    "BladeLinear",
+    "GeoBilinear",
+    "GeoEquivariant",
+    "GeometricBlock",
+    "GradeLinear",
+    "Scalarization",
+    "VectorNeuronLayer",
+    "VectorNeurons",
+]

@@ -4,15 +4,24 @@ Inside a model the samples lie on the *last* axis. The feature axes are far shor
 vector register or a warp, so this is what lets element-wise work vectorise.
 """
 
+import functools
 import itertools
 from collections.abc import Sequence
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
+from geojax.algebra import Table, contract
 from geojax.laws.kinds import Kind, Kinds
+
+# Unrolled sums fuse with the work round them, which about halves these small models' time.
+combine = functools.partial(contract, method="unrolled")
+
+DOT = Table.from_dense(np.eye(3)[..., None])
+"""The dot product of 3-vectors, as a table for `combine`."""
 
 
 def fan_in_normal(fan_in: int) -> nn.initializers.Initializer:
@@ -53,6 +62,22 @@ def cross_products(vectors: Sequence[Array]) -> list[Array]:
     return [jnp.cross(a, b, axis=0) for a, b in itertools.combinations(vectors, 2)]
 
 
+@jax.custom_jvp
+def mix(weight: Float[Array, "*b out in"], x: Float[Array, "*b in n"]) -> Float[Array, "*b out n"]:
+    """`weight @ x` at full precision."""
+    return jnp.matmul(weight, x, precision="highest")
+
+
+@mix.defjvp
+def _mix_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    # XLA's fast CPU kernels do not take a transposed left operand, which is what the backward
+    # pass would hand them. Stating the tangent on a transposed copy makes it a plain product.
+    (weight, x), (weight_dot, x_dot) = primals, tangents
+    transposed = jax.lax.optimization_barrier(weight.mT)
+    through_x = jnp.einsum("...io,...in->...on", transposed, x_dot, precision="highest")
+    return mix(weight, x), mix(weight_dot, x) + through_x
+
+
 class Dense(nn.Module):
     """`W x + b` on `(features, samples)`, with PyTorch's uniform initial weights and biases."""
 
@@ -63,4 +88,4 @@ class Dense(nn.Module):
         init = fan_in_uniform(len(x))
         weight = self.param("weight", init, (self.features, len(x)), x.dtype)
         bias = self.param("bias", init, (self.features,), x.dtype)
-        return jnp.matmul(weight, x, precision="highest") + bias[:, None]
+        return mix(weight, x) + bias[:, None]

@@ -8,8 +8,10 @@ from jaxtyping import Array, Float
 
 from geojax.laws.kinds import Kind, Kinds
 from geojax.laws.models.common import (
+    DOT,
     Dense,
     columns,
+    combine,
     cross_products,
     like_rows,
     vectors_and_scalars,
@@ -32,12 +34,23 @@ class MLP(nn.Module):
 
 
 class Scalarization(nn.Module):
-    """An MLP of the invariants weighs an equivariant basis. Commutes with SO(3)."""
+    """An MLP of the dot products weighs the basis `v_i`, `v_i x v_j`. Commutes with SO(3).
+
+    Scalar inputs join the dot products, and a scalar target is the MLP's own output.
+
+    Attributes:
+        kinds: The kinds of the inputs and the target.
+        width: Units in a hidden layer.
+        depth: The number of hidden layers.
+        triple: Whether the MLP also sees the triple products `(v_i x v_j) . v_l`.
+        multiplicative: Whether a hidden layer is `(A h) * (B h) + C h` rather than a ReLU layer.
+    """
 
     kinds: Kinds
     width: int = 32
     depth: int = 2
     triple: bool = False
+    multiplicative: bool = False
 
     def __post_init__(self) -> None:
         if self.kinds.target is not Kind.SCALAR and set(self.kinds.inputs) == {Kind.SCALAR}:
@@ -52,9 +65,13 @@ class Scalarization(nn.Module):
             pairs += [
                 (jnp.cross(a, b, axis=0), c) for a, b, c in itertools.combinations(vectors, 3)
             ]
-        h = jnp.concatenate([(a * b).sum(0, keepdims=True) for a, b in pairs] + scalars)
+        h = jnp.concatenate([combine(DOT, a, b, axis=0) for a, b in pairs] + scalars)
         for i in range(self.depth):
-            h = nn.relu(Dense(self.width, name=f"layer_{i}")(h))
+            if self.multiplicative:
+                left, right, skip = jnp.split(Dense(3 * self.width, name=f"layer_{i}")(h), 3)
+                h = left * right + skip
+            else:
+                h = nn.relu(Dense(self.width, name=f"layer_{i}")(h))
         if self.kinds.target is Kind.SCALAR:
             return like_rows(Dense(1, name="head")(h), rows)
         basis = jnp.stack(vectors + cross_products(vectors))
