@@ -5,20 +5,25 @@ from __future__ import annotations
 import dataclasses
 import functools
 import numbers
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.typing import ArrayLike
+from jax.typing import ArrayLike, DTypeLike
 from numpy.typing import NDArray
 
 from geojax.algebra import cayley
 from geojax.algebra.contraction import contract
+from geojax.algebra.layout import compiled
+from geojax.algebra.multivector import Multivector
 from geojax.algebra.table import Table
 
 MAX_DIMENSION = 8
 
 Blades = Sequence[int] | None
+Coefficients = ArrayLike | Sequence[Any]
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -78,6 +83,18 @@ class Algebra:
     def blade_grades(self) -> tuple[int, ...]:
         """The grade of each blade."""
         return tuple(np.bitwise_count(cayley.blade_masks(self.dimension)).tolist())
+
+    @functools.cached_property
+    def blade_norms(self) -> tuple[int, ...]:
+        """`b * ~b` for each blade b: 1, -1 or 0."""
+        bits = cayley.blade_masks(self.dimension)[:, None] >> np.arange(self.dimension) & 1
+        return tuple(np.where(bits, self.metric, 1).prod(axis=1, dtype=int).tolist())
+
+    def blade_index(self, name: str) -> int:
+        """The position of the blade with this name."""
+        if name not in self.blade_names:
+            raise ValueError(f"{self} has no blade {name!r}; it has {', '.join(self.blade_names)}.")
+        return self.blade_names.index(name)
 
     def blade_indices(self, *grades: int) -> tuple[int, ...]:
         """The positions of the blades of the given grades, in ascending order."""
@@ -142,6 +159,70 @@ class Algebra:
     ) -> Array:
         """`a b` for plain arrays `(..., n)`, which broadcast. See `contract` for the options."""
         return contract(self.table(), a, b, axis=axis, method=method)
+
+    def outer_product(
+        self, a: ArrayLike, b: ArrayLike, *, axis: int = -1, method: str = "auto"
+    ) -> Array:
+        """`a ^ b` for plain arrays."""
+        return contract(self.table("outer"), a, b, axis=axis, method=method)
+
+    def regressive_product(
+        self, a: ArrayLike, b: ArrayLike, *, axis: int = -1, method: str = "auto"
+    ) -> Array:
+        """`a & b` for plain arrays."""
+        return contract(self.table("regressive"), a, b, axis=axis, method=method)
+
+    def multivector(
+        self, coefficients: Coefficients, grades: Iterable[int] | None = None
+    ) -> Multivector:
+        """Wrap an array `(..., n)`; or, given `grades`, one that holds only their blades.
+
+        Example:
+            >>> Algebra(3).multivector([1, 0, 0, 2], grades=(0, 2))
+            1 + 2 e23
+        """
+        if isinstance(coefficients, Multivector):
+            raise ValueError("Expected an array of coefficients; got a Multivector.")
+        kept = range(self.dimension + 1) if grades is None else sorted(set(grades))
+        array = (
+            jnp.asarray(coefficients) if isinstance(coefficients, list | tuple) else coefficients
+        )
+        return _unstack(self, tuple(kept), array)
+
+    def scalar(self, values: Coefficients) -> Multivector:
+        """Scalars, from an array of the batch shape."""
+        return self.multivector(jnp.asarray(values)[..., None], (0,))
+
+    def vector(self, coefficients: Coefficients) -> Multivector:
+        """Vectors, from an array `(..., dimension)`."""
+        return self.multivector(coefficients, (1,))
+
+    def bivector(self, coefficients: Coefficients) -> Multivector:
+        """Bivectors, from an array in the order of `blade_names`: e12, e13, e23 in three dimensions."""
+        return self.multivector(coefficients, (2,))
+
+    def blade(self, name: str, dtype: DTypeLike = float) -> Multivector:
+        """A basis blade, such as `"e12"`."""
+        index = self.blade_index(name)
+        grade = self.blade_grades[index]
+        return self.multivector(
+            jnp.asarray(np.equal(self.blade_indices(grade), index), dtype), (grade,)
+        )
+
+
+@compiled("algebra", "grades")
+def _unstack(algebra: Algebra, grades: tuple[int, ...], array: Array) -> Multivector:
+    names = [algebra.blade_names[i] for i in algebra.blade_indices(*grades)]
+    if not names or array.shape[-1:] != (len(names),):
+        raise ValueError(
+            f"Expected a last axis of {len(names)} for grades {grades} of {algebra} "
+            f"({', '.join(names)}); got shape {array.shape}."
+        )
+    if jnp.iscomplexobj(array):
+        raise ValueError(f"Expected real coefficients; got {array.dtype}.")
+    return Multivector(
+        algebra, grades, jnp.unstack(array.astype(jnp.result_type(array, float)), axis=-1)
+    )
 
 
 @functools.lru_cache(maxsize=4096)

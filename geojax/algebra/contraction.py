@@ -21,6 +21,7 @@ from geojax.algebra import kernels
 from geojax.algebra.table import Table
 
 METHODS = ("auto", "sparse", "einsum", *kernels.KERNELS)
+_PER_BLADE = "sparse, from an array per blade"
 
 
 @overload
@@ -81,10 +82,10 @@ def contract(
 def _contract_blades(
     table: Table, method: str, precision: lax.PrecisionLike, *operands: Sequence[ArrayLike]
 ) -> tuple[Array, ...]:
-    # XLA cancels these stacks against the slices of the unrolled kernel.
-    if method in ("auto", "sparse") and len(table.values) <= kernels.MAX_UNROLLED_TERMS:
-        method = "unrolled"
-    stacked = [jnp.stack(jnp.broadcast_arrays(*blades)) for blades in operands]
+    # XLA cancels these stacks against the kernel's slices, so no blade is copied.
+    shape = jnp.broadcast_shapes(*(jnp.shape(x) for blades in operands for x in blades))
+    stacked = [jnp.stack([jnp.broadcast_to(x, shape) for x in blades]) for blades in operands]
+    method = _PER_BLADE if method in ("auto", "sparse") else method
     return jnp.unstack(_contract_arrays(table, 0, method, precision, *stacked))
 
 
@@ -180,7 +181,10 @@ def _batch(
 
 
 def _evaluate(platform: str, *operands: Array, table: Table, axis: int, method: str) -> Array:
-    kernel = kernels.KERNELS.get(method) or kernels.choose(platform, table, axis, operands[0].shape)
+    layout = None if method == _PER_BLADE else axis
+    kernel = kernels.KERNELS.get(method) or kernels.choose(
+        platform, table, layout, operands[0].shape
+    )
     dtype = operands[0].dtype
     # Sums of half-precision terms would lose most of their digits.
     wide = jnp.promote_types(dtype, jnp.float32)

@@ -4,6 +4,7 @@ Every kernel takes operands of one shape, but for their length along `axis`.
 """
 
 import functools
+import math
 import operator
 from collections.abc import Callable
 
@@ -16,17 +17,19 @@ from geojax.algebra.table import Table
 
 # Past this many terms, unrolled code takes seconds to compile.
 MAX_UNROLLED_TERMS = 2100
+# Not a power of two, or the blades of a block would compete for the same cache sets.
+BLOCK_ROWS = 1040
 
 
-def unrolled(table: Table, axis: int, *operands: Array) -> Array:
-    """One expression per result blade, with a multiplication per term."""
-    blades = [
-        [lax.slice_in_dim(x, i, i + 1, axis=axis) for i in range(x.shape[axis])] for x in operands
-    ]
+def _blades(x: Array, axis: int) -> list[Array]:
+    return [lax.slice_in_dim(x, i, i + 1, axis=axis) for i in range(x.shape[axis])]
+
+
+def _sums(table: Table, blades: list[list[Array]]) -> list[Array]:
+    """An expression per result blade, with a multiplication per term."""
     totals: dict[int, Array] = {}
-    for (*sources, target), value in zip(
-        table.indices.tolist(), table.values.tolist(), strict=True
-    ):
+    terms = zip(table.indices.tolist(), table.values.tolist(), strict=True)
+    for (*sources, target), value in terms:
         term = functools.reduce(lax.mul, map(operator.getitem, blades, sources))
         if abs(value) != 1:
             term = lax.mul(term, np.asarray(abs(value), term.dtype))
@@ -35,7 +38,66 @@ def unrolled(table: Table, axis: int, *operands: Array) -> Array:
         else:
             totals[target] = term if value > 0 else lax.neg(term)
     zero = jnp.zeros_like(blades[0][0])
-    return lax.concatenate([totals.get(k, zero) for k in range(table.shape[-1])], axis)
+    return [totals.get(k, zero) for k in range(table.shape[-1])]
+
+
+def _in_one_loop(arrays: list[Array]) -> list[Array]:
+    """The same arrays, all computed by one loop.
+
+    On a CPU, XLA gives each result a loop of its own, which reads every operand again. Only a
+    reduction may have several results, so add -0.0 to each by a reduction; LLVM then folds it away.
+    """
+    if len(arrays) == 1:
+        return arrays
+    rank, nothing = arrays[0].ndim, -np.zeros((), arrays[0].dtype)
+    first = lax.broadcasted_iota(np.int32, (*arrays[0].shape, 2), rank) == 0
+    pairs = [jnp.where(first, x[..., None], nothing) for x in arrays]
+    return lax.reduce(pairs, [nothing] * len(pairs), lambda a, b: list(map(lax.add, a, b)), [rank])
+
+
+def unrolled(table: Table, axis: int, *operands: Array) -> Array:
+    """An expression per result blade, which XLA is free to fuse with its neighbours."""
+    return lax.concatenate(_sums(table, [_blades(x, axis) for x in operands]), axis)
+
+
+def fused(table: Table, axis: int, *operands: Array) -> Array:
+    """The same expressions in one loop, which reads each coefficient once."""
+    blades = [_blades(x, axis) for x in operands]
+    return lax.concatenate(_in_one_loop(_sums(table, blades)), axis)
+
+
+def blocked(table: Table, axis: int, *operands: Array) -> Array:
+    """For interleaved blades: separate them, then `fused`, a cache-sized block of rows at a time."""
+    moved = [jnp.moveaxis(x, axis, -1) for x in operands]
+    flat = [x.reshape(-1, x.shape[-1]) for x in moved]
+    count = len(flat[0])
+    if count <= BLOCK_ROWS:
+        return fused(table, axis, *operands)
+
+    def fill(step: Array, out: Array) -> Array:
+        # The last block slides back to fit, and so overlaps the one before.
+        start = step * BLOCK_ROWS
+        blocks = [
+            lax.dynamic_slice_in_dim(x, start, BLOCK_ROWS, allow_negative_indices=False)
+            for x in flat
+        ]
+        blades = [_in_one_loop(list(jnp.unstack(block, axis=1))) for block in blocks]
+        result = jnp.stack(_in_one_loop(_sums(table, blades)), axis=1)
+        return lax.dynamic_update_slice_in_dim(out, result, start, 0, allow_negative_indices=False)
+
+    empty = jnp.zeros_like(flat[0], shape=(count, table.shape[-1]))
+    out = lax.fori_loop(0, -(-count // BLOCK_ROWS), fill, empty)
+    return jnp.moveaxis(out.reshape(*moved[0].shape[:-1], -1), -1, axis)
+
+
+def selected(table: Table, axis: int, *operands: Array) -> Array:
+    """The same expressions, each chosen by its position along the blade axis."""
+    first, *others = _sums(table, [_blades(x, axis) for x in operands])
+    shape = (*first.shape[:axis], table.shape[-1], *first.shape[axis + 1 :])
+    position = lax.broadcasted_iota(np.int32, shape, axis)
+    for k, total in enumerate(others, 1):
+        first = jnp.where(position == k, total, first)
+    return first
 
 
 def _layers(table: Table) -> tuple[NDArray, NDArray]:
@@ -82,13 +144,27 @@ def gathered(table: Table, axis: int, *operands: Array) -> Array:
 
 KERNELS: dict[str, Callable[..., Array]] = {
     "unrolled": unrolled,
+    "fused": fused,
+    "blocked": blocked,
+    "selected": selected,
     "rows": rows,
     "gathered": gathered,
 }
 
 
-def choose(platform: str, table: Table, axis: int, shape: tuple[int, ...]) -> Callable[..., Array]:
-    """The fastest kernel for operands of this shape."""
+def choose(
+    platform: str, table: Table, axis: int | None, shape: tuple[int, ...]
+) -> Callable[..., Array]:
+    """The fastest kernel for operands of this shape. `axis` is None for an array per blade."""
     if len(table.values) > MAX_UNROLLED_TERMS:
         return gathered
-    return unrolled if axis == len(shape) - 1 else rows
+    if platform != "cpu":
+        return unrolled
+    if axis is None:
+        return fused
+    elements = math.prod(shape[:axis] + shape[axis + 1 :])
+    if axis < len(shape) - 1:
+        return rows if elements < 8192 else fused
+    if max(table.shape) <= 8:
+        return selected
+    return gathered if elements < 64 else blocked
