@@ -1,6 +1,6 @@
 """The models, and the registry that names them."""
 
-from geojax.laws.method import Method
+from geojax.laws.method import Method, Recipe
 from geojax.laws.models.dense import MLP, Scalarization
 from geojax.laws.models.geometric import (
     BladeLinear,
@@ -10,6 +10,8 @@ from geojax.laws.models.geometric import (
     GradeLinear,
 )
 from geojax.laws.models.irreps import E3NN
+from geojax.laws.models.pruning import pruning_adam
+from geojax.laws.models.rotor import Rotor
 from geojax.laws.models.vector_neurons import VectorNeuronLayer, VectorNeurons
 from geojax.laws.names import Registry
 
@@ -24,6 +26,7 @@ MODELS = Registry(
         Method("E3NN", lambda kinds: E3NN(kinds.blurred()), rowwise=False),
         Method("GeoBilinear", GeoBilinear, equivariant=False),
         Method("GeoEquivariant", GeoEquivariant),
+        Method("Rotor", Rotor, Recipe(0.03, 1000, pruning_adam)),
     ],
 )
 """Every method by name. `MODELS.add(Method(...))` adds your own."""
@@ -37,6 +40,7 @@ __all__ = [
     "GeoEquivariant",
     "GeometricBlock",
     "GradeLinear",
+    "Rotor",
     "Scalarization",
     "VectorNeuronLayer",
     "VectorNeurons",
