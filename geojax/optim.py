@@ -1,5 +1,6 @@
 """Optax transformations that keep parameters on unit spheres."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -8,9 +9,11 @@ import optax
 
 __all__ = ["on_sphere"]
 
+Axis = int | tuple[int, ...] | None
+
 
 def on_sphere(
-    inner: optax.GradientTransformation, axis: int | tuple[int, ...] | None = -1
+    inner: optax.GradientTransformation, axis: Axis = -1
 ) -> optax.GradientTransformationExtraArgs:
     """Run an optimiser on unit spheres: projected gradient descent, projected Adam and so on.
 
@@ -29,6 +32,8 @@ def on_sphere(
             and it receives any extra arguments of `update`.
         axis: The axis or axes that one vector spans; None makes each array one vector.
             Use `optax.multi_transform` where parameters need different axes, or no sphere.
+            A `Multivector` is one vector of blade coefficients per element, whatever `axis`
+            is. That keeps the rotors of Cl(2) and Cl(3) rotors; it does not suffice for motors.
 
     Returns:
         A transformation whose `update` needs `params`.
@@ -43,28 +48,11 @@ def on_sphere(
     inner = optax.with_extra_args_support(inner)
     axes = (axis,) if isinstance(axis, int) else axis or ()
 
-    def dot(a: jax.Array, b: jax.Array) -> jax.Array:
-        # Half-precision squares overflow and underflow, so sums are taken in float32 or wider.
-        wide = jnp.promote_types(a.dtype, jnp.float32)
-        products = (a.astype(wide) * jnp.conj(b)).real
-        # The select changes no value. It keeps XLA's CPU back end from fusing the product into
-        # the reduction, a form that runs five times slower.
-        return jnp.sum(jnp.where(b == 0, 0, products), axis, keepdims=True)
-
-    def tangent(gradient: jax.Array, w: jax.Array) -> jax.Array:
-        square = dot(w, w)
-        radial = dot(gradient, w) / jnp.where(square == 0, 1, square)
-        return (gradient - radial * w).astype(gradient.dtype)
-
-    def retract(step: jax.Array, w: jax.Array) -> jax.Array:
-        moved = w + step
-        square = dot(moved, moved)
-        landed = moved * (1 / jnp.sqrt(jnp.where(square == 0, 1, square)))
-        return jnp.where(square == 0, 0, landed - w).astype(w.dtype)
-
     def init(params: optax.Params) -> optax.OptState:
-        for path, leaf in jax.tree.leaves_with_path(params):
-            if not all(-jnp.ndim(leaf) <= a < jnp.ndim(leaf) for a in axes):
+        for path, leaf in jax.tree.leaves_with_path(params, _is_multivector):
+            if not (
+                _is_multivector(leaf) or all(-jnp.ndim(leaf) <= a < jnp.ndim(leaf) for a in axes)
+            ):
                 raise ValueError(
                     f"on_sphere got axis={axis}, but params{jax.tree_util.keystr(path)} has shape "
                     f"{jnp.shape(leaf)}. Give it another optimiser with optax.multi_transform."
@@ -76,8 +64,46 @@ def on_sphere(
     ) -> tuple[optax.Updates, optax.OptState]:
         if params is None:
             raise ValueError("on_sphere needs the parameters: call update(grads, state, params).")
-        projected = jax.tree.map(tangent, updates, params)
+        projected = _map_vectors(_tangent, axis, updates, params)
         steps, state = inner.update(projected, state, params, **extra_args)
-        return jax.tree.map(retract, steps, params), state
+        return _map_vectors(_retract, axis, steps, params), state
 
     return optax.GradientTransformationExtraArgs(init, update)
+
+
+def _tangent(gradient: jax.Array, w: jax.Array, axis: Axis) -> jax.Array:
+    square = _dot(w, w, axis)
+    radial = _dot(gradient, w, axis) / jnp.where(square == 0, 1, square)
+    return (gradient - radial * w).astype(gradient.dtype)
+
+
+def _retract(step: jax.Array, w: jax.Array, axis: Axis) -> jax.Array:
+    moved = w + step
+    square = _dot(moved, moved, axis)
+    landed = moved * (1 / jnp.sqrt(jnp.where(square == 0, 1, square)))
+    return jnp.where(square == 0, 0, landed - w).astype(w.dtype)
+
+
+def _dot(a: jax.Array, b: jax.Array, axis: Axis) -> jax.Array:
+    # Half-precision squares overflow and underflow, so sums are taken in float32 or wider.
+    products = (a.astype(jnp.promote_types(a.dtype, jnp.float32)) * jnp.conj(b)).real
+    # The select changes no value. It keeps XLA's CPU back end from fusing the product into the
+    # reduction, a form that runs several times slower.
+    return jnp.sum(jnp.where(b == 0, 0, products), axis, keepdims=True)
+
+
+def _is_multivector(node: Any) -> bool:
+    return hasattr(node, "grades") and hasattr(node, "components")
+
+
+def _map_vectors(function: Callable[..., jax.Array], axis: Axis, changes: Any, params: Any) -> Any:
+    def apply(change: Any, w: Any) -> Any:
+        if not _is_multivector(w):
+            return function(change, w, axis)
+        blades, structure = jax.tree.flatten(change)
+        if not blades:  # Masked out.
+            return change
+        stacked = function(jnp.stack(blades), jnp.stack(jax.tree.leaves(w)), 0)
+        return jax.tree.unflatten(structure, jnp.unstack(stacked))
+
+    return jax.tree.map(apply, changes, params, is_leaf=_is_multivector)

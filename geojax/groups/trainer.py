@@ -23,6 +23,7 @@ from geojax.groups.limits import check_memory
 from geojax.groups.loss import Score, choose_tiling
 from geojax.groups.network import CompositionNetwork, Weights
 from geojax.groups.stage import DIRECTIONS, MAX_STORED_LOGITS, SCALES, Stage, evaluate
+from geojax.runs import fingerprint
 
 _log = logging.getLogger("geojax.groups")
 
@@ -187,17 +188,20 @@ class SphericalTrainer:
 
     def _run(self, number: int, stage: Stage, steps: int, learning_rate: float) -> History:
         self._check_memory(self.model.shared)
-        folder = self._checkpoint_dir
+        weights = self.model if self.model.batch_shape else self.model[None]
+        # Stage 2 cannot resume from another end of Stage 1, so its folder is named for its start.
+        name = "stage1" if number == 1 else f"stage2-{fingerprint(vars(weights[0]))}"
+        folder = None if self._checkpoint_dir is None else Path(self._checkpoint_dir) / name
         with jax.default_device(self._devices(local=True)[0]):
             records = stage.run(
                 self.group,
-                self.model if self.model.batch_shape else self.model[None],
+                weights,
                 self.seeds,
                 steps=steps,
                 learning_rate=learning_rate,
                 snapshot_every=self._snapshot_interval,
                 callback=lambda progress: self._report(number, progress),
-                checkpoint_dir=None if folder is None else Path(folder) / f"stage{number}",
+                checkpoint_dir=folder,
                 devices=self._devices(),
             )
         if records.diverged.any():
