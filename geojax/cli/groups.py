@@ -45,7 +45,11 @@ def groups(
         ),
     ] = None,
     stage2_steps: Annotated[
-        int | None, typer.Option(min=0, help="Steps that grow the scale.", show_default="0")
+        int | None, typer.Option(min=0, help="Steps that grow the scales.", show_default="0")
+    ] = None,
+    scales: Annotated[
+        str | None,
+        typer.Option(help="Stage 2's: per_neuron, tied or layers.", show_default="per_neuron"),
     ] = None,
     small_logit: Annotated[
         bool, typer.Option("--small-logit", help="Use a faster, APPROXIMATE loss in Stage 1.")
@@ -70,6 +74,7 @@ def groups(
         "share_embed": shared,
         "stage2_num_epochs": stage2_steps,
         "stage2_enabled": None if stage2_steps is None else stage2_steps > 0,
+        "stage2_scales": scales,
         "stage1_small_logit": small_logit or None,
         "group": group,
     }

@@ -18,7 +18,7 @@ from geojax.groups.history import History
 from geojax.groups.initializers import initial_weights
 from geojax.groups.loss import Score, table_loss
 from geojax.groups.network import CompositionNetwork, Weights
-from geojax.groups.small_logit import small_logit_loss
+from geojax.groups.small_logit import small_logit_bases, small_logit_loss
 from geojax.groups.stage import evaluate, small_logit_error
 from geojax.groups.trainer import SphericalTrainer
 
@@ -42,6 +42,7 @@ __all__ = [
     "initial_weights",
     "named",
     "quaternion",
+    "small_logit_bases",
     "small_logit_error",
     "small_logit_loss",
     "symmetric",

@@ -45,7 +45,7 @@ class Config:
         stage1_small_logit: Use the approximate loss `small_logit_loss` in Stage 1.
         stage2_train_directions: Train the directions without constraint: standard descent.
         stage2_train_scales: By default, if the directions are frozen.
-        stage2_scales: Which scales: the paper's a, "tied" or "per_neuron", or the two
+        stage2_scales: Which scales: the paper's a, "per_neuron" or "tied", or the two
             "layers" scales s_in and s_out.
         print_every: Steps between the lines logged to `geojax.groups`; 0 for none.
         save_every: Accepted and unused: a `checkpoint_dir` is saved to by the clock.
@@ -85,7 +85,7 @@ class Config:
     stage2_optimizer: str = "SGD"
     stage2_train_directions: bool = False
     stage2_train_scales: bool | None = None
-    stage2_scales: str = "tied"
+    stage2_scales: str = "per_neuron"
 
     print_every: int = 2000
     save_every: int = 1000

@@ -1,21 +1,35 @@
 """An approximate loss for Stage 1, where the logits stay tiny."""
 
+import math
 from collections.abc import Mapping
 
 import jax
 import jax.numpy as jnp
-from jax import lax
-from jaxtyping import Array, Int
+import numpy as np
+from jaxtyping import Array, Float
 
+from geojax.groups.group import Group
 from geojax.groups.loss import Score
 from geojax.groups.network import scaled_layers
 
+Bases = tuple[Float[np.ndarray, "order 2 classes d d"], ...]
 
-def small_logit_loss(
-    params: Mapping[str, Array],
-    table: Int[Array, "order order"],
-    quotients: Int[Array, "order order"],
-) -> Score:
+
+def small_logit_bases(group: Group) -> Bases:
+    """The real and imaginary Fourier bases of the non-trivial classes, an array per dimension.
+
+    Each is scaled by the cube root of its class's weight in Omega, which is trilinear.
+    """
+    blocks = group.blocks(group.fourier(np.eye(group.order)))
+    by_dimension: dict[int, list[np.ndarray]] = {}
+    for members in group.classes[1:]:
+        d = group.dimensions[members[0]]
+        by_dimension.setdefault(d, []).append(np.cbrt(d * len(members)) * blocks[members[0]])
+    stacked = (np.stack(same, axis=1) for same in by_dimension.values())
+    return tuple(np.stack([basis.real, basis.imag], axis=1) for basis in stacked)
+
+
+def small_logit_loss(params: Mapping[str, Array], bases: Bases) -> Score:
     """The loss of a quadratic network to first order in its logits. This is an approximation::
 
         loss = N^2 ln N - (2 N^2 / M) sum_m a_m Omega_m,    a = s_out s_in^2
@@ -25,36 +39,52 @@ def small_logit_loss(
 
     Args:
         params: Of a `CompositionNetwork`.
-        table: The group's table.
-        quotients: [g, c] is the index of g^-1 c, which is `table[group.inverses]`.
+        bases: From `small_logit_bases`.
     """
     embeddings, readout = scaled_layers(params)
-    centred = readout - readout.mean(axis=0)
-    excess = -2 * _triple_sum(embeddings[0], embeddings[-1], centred, table, quotients)
-    order = len(table)
-    return Score(order**2 * jnp.log(order) + excess, excess, jnp.full_like(excess, jnp.nan))
+    order = len(readout)
+    omega = jnp.zeros((), readout.dtype)
+    for basis in bases:
+        matrix = jnp.asarray(basis, readout.dtype).reshape(order, -1).T
+        *inputs, xi = (
+            jnp.matmul(matrix, layer, precision="highest").reshape(*basis.shape[1:], -1)
+            for layer in (*embeddings, readout)
+        )
+        omega += _triple_product(inputs[0], inputs[-1], xi)
+    excess = -2 * order**2 * omega
+    return Score(order**2 * math.log(order) + excess, excess, jnp.full_like(excess, jnp.nan))
 
 
 @jax.custom_jvp
-def _triple_sum(left: Array, right: Array, out: Array, table: Array, quotients: Array) -> Array:
-    """The sum of left[g] right[h] out[gh] over all pairs and neurons."""
-    return (right * _correlate(left, out, table)).sum()
+def _triple_product(first: Array, second: Array, xi: Array) -> Array:
+    """Re tr(xi* second first), summed over the classes and neurons."""
+    return (xi * _product(second, first)).sum()
 
 
-@_triple_sum.defjvp
-def _triple_sum_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
-    # Autodiff would turn the gathers into scatters, which are several times slower.
-    left, right, out, table, quotients = primals
-    d_left, d_right = _correlate(right, out, table.T), _correlate(left, out, table)
-    d_out = _correlate(left, right, quotients)
-    change = d_left * tangents[0] + d_right * tangents[1] + d_out * tangents[2]
-    return (right * d_right).sum(), change.sum()
+@_triple_product.defjvp
+def _triple_product_jvp(
+    primals: tuple[Array, ...], tangents: tuple[Array, ...]
+) -> tuple[Array, Array]:
+    # Each gradient is another block product. Autodiff would build them from slow reductions.
+    first, second, xi = primals
+    gradients = (
+        _product(_adjoint(second), xi),
+        _product(xi, _adjoint(first)),
+        _product(second, first),
+    )
+    change = sum(gradient * tangent for gradient, tangent in zip(gradients, tangents, strict=True))
+    return (xi * gradients[2]).sum(), jnp.sum(change)
 
 
-def _correlate(a: Array, b: Array, index: Array) -> Array:
-    """result[x] = sum_g a[g] b[index[g, x]]."""
+def _product(a: Array, b: Array) -> Array:
+    """The matrix product of complex blocks, each (2, classes, d, d, width)."""
+    real = imaginary = jnp.zeros_like(a[0])
+    for j in range(a.shape[2]):
+        column, row = a[:, :, :, j, None], b[:, :, None, j]
+        real += column[0] * row[0] - column[1] * row[1]
+        imaginary += column[0] * row[1] + column[1] * row[0]
+    return jnp.stack([real, imaginary])
 
-    def add(total: Array, term: tuple[Array, Array]) -> tuple[Array, None]:
-        return total + term[0] * b.at[term[1]].get(mode="promise_in_bounds"), None
 
-    return lax.scan(add, jnp.zeros_like(b), (a, index), unroll=8)[0]
+def _adjoint(a: Array) -> Array:
+    return jnp.stack([a[0], -a[1]]).swapaxes(2, 3)

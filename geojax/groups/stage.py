@@ -15,7 +15,7 @@ from geojax.groups.group import Group
 from geojax.groups.history import Records
 from geojax.groups.loss import Score, scaled_logits_loss, table_loss
 from geojax.groups.network import CompositionNetwork, Weights
-from geojax.groups.small_logit import small_logit_loss
+from geojax.groups.small_logit import Bases, small_logit_bases, small_logit_loss
 from geojax.optim import on_sphere
 
 DIRECTIONS, SCALES = ("theta", "xi"), ("scale_in", "scale_out")
@@ -99,7 +99,7 @@ class Stage:
 
     def _data(self, group: Group, weights: Weights) -> Any:
         if self.small_logit:
-            return group.table, group.table[group.inverses].astype(np.int32)
+            return small_logit_bases(group)
         if not self._scales_fixed_logits:
             return group.table
         members = range(len(weights.W_out))
@@ -124,7 +124,7 @@ class Stage:
         pieces = {**member.variables["frozen"], **member.params}
         params = _joined(pieces)
         if self.small_logit:
-            score = small_logit_loss(params, *data)
+            score = small_logit_loss(params, data)
         elif self._scales_fixed_logits:
             score = scaled_logits_loss(params["scale_out"], *data)
         else:
@@ -145,19 +145,16 @@ def evaluate(group: Group, weights: Weights, activation: str = "Quad") -> Score:
 
 def small_logit_error(group: Group, weights: Weights) -> float:
     """The relative error of the small-logit gradient of one network's directions."""
-    quotients = group.table[group.inverses]
-    return float(_gradient_error(weights.to_params(), group.table, quotients))
+    return float(_gradient_error(weights.to_params(), group.table, small_logit_bases(group)))
 
 
 _table_loss: Callable[..., Score] = jax.jit(table_loss, static_argnums=2)
 
 
 @jax.jit
-def _gradient_error(
-    params: dict[str, jax.Array], table: jax.Array, quotients: jax.Array
-) -> jax.Array:
+def _gradient_error(params: dict[str, jax.Array], table: jax.Array, bases: Bases) -> jax.Array:
     exact = jax.grad(lambda p: table_loss(p, table).loss)(params)
-    approximate = jax.grad(lambda p: small_logit_loss(p, table, quotients).loss)(params)
+    approximate = jax.grad(lambda p: small_logit_loss(p, bases).loss)(params)
     return _norm(jax.tree.map(jnp.subtract, exact, approximate), DIRECTIONS) / _norm(
         exact, DIRECTIONS
     )

@@ -13,7 +13,7 @@ from geojax.groups.limits import MAX_ORDER, check_order, format_bytes
 
 _MAX_FILE_BYTES = 32 * MAX_ORDER**2
 _DELIMITERS = "\t;|, "  # A cell such as (1, 2) may hold the later ones.
-_WHOLE_NUMBER = re.compile(r"[+-]?[0-9]{1,18}([.,]0*|\.[0-9]*[eE][+-]?[0-9]+)?")
+_WHOLE_NUMBER = re.compile(r"[+-]?[0-9]{1,18}([.,]0*|([.,][0-9]*)?[eE][+-][0-9]{1,2})?")
 
 
 class _Row(NamedTuple):
@@ -47,7 +47,7 @@ def _split(text: str) -> list[_Row]:
     lines = {
         number: line
         for number, line in enumerate(text.splitlines(), start=1)
-        if re.search(r"[^\s,;|:+-]", line) and not line.startswith("#")
+        if re.search(r"[^\s,;|:+-]", line) and not line.startswith("# ")
     }
     if not lines:
         raise ValueError("it holds no table.")
@@ -100,7 +100,7 @@ def _indices(rows: list[_Row]) -> tuple[np.ndarray, list[str]]:
     top, side = grid[0], [cells[0] for cells in grid]
     if height == width and _has_both_headings(grid):
         row_names, column_names, body = side[1:], top[1:], [cells[1:] for cells in grid[1:]]
-    elif height == width + 1:
+    elif height == width + 1 and set(top) == {cell for cells in grid[1:] for cell in cells}:
         row_names, column_names, body = top, top, grid[1:]
     elif width == height + 1 and set(side) == set(top):
         row_names, column_names, body = side, side, [cells[1:] for cells in grid]
@@ -135,8 +135,10 @@ def _has_both_headings(grid: list[list[str]]) -> bool:
     corner, *top = grid[0]
     if corner.isdigit() or not top:
         return False
-    inside = {cell for cells in grid[1:] for cell in cells[1:]}
-    return corner not in inside or (corner in top and inside == set(top))
+    inside = [set(cells[1:]) for cells in grid[1:]]
+    if set.intersection(*inside) - set(top):
+        return False  # Every row has an element that the first lacks: the corner should be it.
+    return corner in top or not any(corner in cells for cells in inside)
 
 
 def _implied_names(grid: list[list[str]]) -> list[str]:

@@ -66,12 +66,12 @@ def test_ties_are_misses_and_huge_logits_are_finite():
     assert np.isfinite(score({**params, "scale_out": np.array(1e8)}, group.table)).all()
 
 
-@pytest.mark.parametrize("name", ["F21", "Z7"])
+@pytest.mark.parametrize("name", ["F21", "Q8", "Z6"])
 def test_small_logit_loss_is_omega_and_near_the_exact_loss(x64, name):
     group, _, params = network_and_params(name, scale=0.5, width=64)
-    quotients = group.table[group.inverses]
+    bases = groups.small_logit_bases(group)
     value, grads = jax.jit(
-        jax.value_and_grad(lambda p: groups.small_logit_loss(p, group.table, quotients).excess_loss)
+        jax.value_and_grad(lambda p: groups.small_logit_loss(p, bases).excess_loss)
     )(params)
     omega = groups.Spectrum(group, groups.Weights.from_params(params), normalize=False).omega
     assert float(value) == pytest.approx(-2 * group.order**2 * 0.125 * omega.mean())

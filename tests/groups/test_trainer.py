@@ -91,7 +91,7 @@ def test_the_readme_example_of_the_papers_code():
 
 
 def test_stages_join_up_and_move_only_their_own_parameters(caplog):
-    trainer = small(snapshot_every=4, print_every=4)
+    trainer = small(snapshot_every=4, print_every=4, stage2_scales="tied")
     with caplog.at_level(logging.INFO, "geojax.groups"):
         first, second = trainer.train()
     assert [m[:15] for m in caplog.messages] == [
