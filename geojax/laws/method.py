@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import flax.linen as nn
@@ -79,3 +79,9 @@ class Method:
         except ValueError:
             return False
         return True
+
+    def trained_like(self, other: "Method") -> "Method":
+        """This model with another's recipe. The name says so, unless nothing changes."""
+        if self.recipe == other.recipe:
+            return self
+        return replace(self, name=f"{self.name} as {other.name}", recipe=other.recipe)

@@ -80,11 +80,18 @@ class Task:
             raise ValueError(f"{self.name}: its sampler or law gave values that are not finite")
         return x.astype(np.float32), y.astype(np.float32)
 
-    def data(self, split: str, seed: int) -> tuple[Rows, Rows]:
-        """The training and test rows of a split, which depend on the seed alone."""
+    def training_rows(self, split: str, seed: int) -> Rows:
+        """A split's training set, which depends on the seed alone."""
         chosen = self.split(split)
-        train = self.draw(chosen.train, np.random.default_rng([seed, 0]), chosen.n_train)
-        return train, self.draw(chosen.test, np.random.default_rng([seed, 1]), TEST_SIZE)
+        return self.draw(chosen.train, np.random.default_rng([seed, 0]), chosen.n_train)
+
+    def test_rows(self, split: str, seed: int) -> Rows:
+        """A split's test set, drawn independently of its training set."""
+        return self.draw(self.split(split).test, np.random.default_rng([seed, 1]), TEST_SIZE)
+
+    def data(self, split: str, seed: int) -> tuple[Rows, Rows]:
+        """A split's training and test sets."""
+        return self.training_rows(split, seed), self.test_rows(split, seed)
 
 
 def iid_size(split: str) -> int | None:
