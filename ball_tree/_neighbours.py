@@ -113,7 +113,7 @@ def edge_offsets(points: Array, neighbours: Neighbours, cell: Array | None = Non
     *batch, n, dimension = points.shape
     if neighbours.index.shape[:-1] != (*batch, n):
         raise ValueError(
-            f"neighbours of shape {neighbours.index.shape} do not fit points of shape {points.shape}"
+            f"neighbours of shape {neighbours.index.shape} do not fit points {points.shape}"
         )
     senders = xp.take_along_axis(points, neighbours.index.reshape(*batch, -1, 1), -2)
     offsets = senders.reshape(*batch, n, -1, dimension) - points[..., None, :]

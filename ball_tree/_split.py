@@ -88,11 +88,16 @@ def _split(nodes: Nodes, rule: Rule) -> Nodes:
     xp = namespace(nodes.index)
     dimension, parents, slots = nodes.coordinates.shape
     count, real = nodes.occupancy()
-    order = argsort(rule(nodes.coordinates, count, real), real)
+    keys = rule(nodes.coordinates, count, real)
     leaf_counts = nodes.leaf_counts.reshape(2 * parents, -1)
+    left = leaf_counts[::2].sum(-1)
+    if real is not None and leaf_counts.shape[1] > 1:
+        # A node that only padding made necessary leaves its points in their order.
+        keys = keys * (left < count)[:, None]
+    order = argsort(keys, real)
     if real is not None:
         # The right child starts where the left child's points end.
-        right = leaf_counts[::2].sum(-1)[:, None] + xp.arange(slots // 2)
+        right = left[:, None] + xp.arange(slots // 2)
         order = xp.concatenate([order[:, : slots // 2], take_rows(order, right)], -1)
     coordinates, index, _ = nodes.select(order)
     children = (2 * parents, slots // 2)

@@ -87,5 +87,5 @@ def test_bad_input_is_named(options, message):
 
 def test_a_cloud_too_large_to_trace_is_sent_to_the_host():
     points = jax.ShapeDtypeStruct((ball_tree.MAX_TRACED_POINTS + 1, 3), np.float32)
-    with pytest.raises(ValueError, match="nearest_neighbours.* on NumPy arrays"):
+    with pytest.raises(ValueError, match=r"nearest_neighbours.* on NumPy arrays"):
         jax.eval_shape(lambda p: ball_tree.nearest_neighbours(p, 4), points)
