@@ -10,22 +10,12 @@ from typing import Annotated, NoReturn
 import typer
 
 import geojax
-from geojax.cli import console, runtime
+from geojax.cli import bench, clouds, console, fit, groups, laws, runtime
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-
-# TEMP-REGISTRATION
-import importlib  # noqa: E402
-
-for _module, _names in [("laws", ["laws"]), ("fit", ["fit", "predict"]), ("groups", ["groups"]), ("clouds", []), ("bench", ["bench"])]:
-    try:
-        _loaded = importlib.import_module(f"geojax.cli.{_module}")
-    except (ImportError, SyntaxError):
-        continue
-    for _name in _names:
-        app.command()(getattr(_loaded, _name))
-    if not _names:
-        app.add_typer(_loaded.app, name=_module)
+for _command in (laws.laws, fit.fit, fit.predict, groups.groups, bench.bench):
+    app.command()(_command)
+app.add_typer(clouds.app, name="clouds")
 
 
 class _Stopped(BaseException):
