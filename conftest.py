@@ -9,6 +9,13 @@ from hypothesis import settings
 
 jax.config.update("jax_num_cpu_devices", 4)
 
+# Tests and the processes that they start compile many of the same programs.
+_CACHE = os.environ.setdefault(
+    "JAX_COMPILATION_CACHE_DIR", f"{Path(__file__).parent}/.pytest_cache/xla"
+)
+jax.config.update("jax_compilation_cache_dir", _CACHE)
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)
 settings.load_profile("seeded")
 

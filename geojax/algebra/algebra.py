@@ -125,7 +125,8 @@ class Algebra:
 
         Example:
             >>> space = Algebra(3)
-            >>> space.table("geometric", space.blade_indices(0, 2), space.blade_indices(1)).support()
+            >>> rotor, vector = space.blade_indices(0, 2), space.blade_indices(1)
+            >>> space.table("geometric", rotor, vector).support()
             (1, 2, 3, 7)
         """
         kept = (None if blades is None else tuple(blades) for blades in (left, right, out))
@@ -141,7 +142,7 @@ class Algebra:
         """The table of a product with a weight per path, for `contract(table, a, b, weights)`.
 
         Returns:
-            The table, and the paths: the triples (left grade, right grade, result grade) that occur.
+            The table, and the paths: each (left grade, right grade, result grade) that occurs.
         """
         table = self.table(product, left, right, out)
         grades = np.array(self.blade_grades)
@@ -198,7 +199,7 @@ class Algebra:
         return self.multivector(coefficients, (1,))
 
     def bivector(self, coefficients: Coefficients) -> Multivector:
-        """Bivectors, from an array in the order of `blade_names`: e12, e13, e23 in three dimensions."""
+        """Bivectors, from an array in the order of `blade_names`: e12, e13, e23 in 3-D."""
         return self.multivector(coefficients, (2,))
 
     def blade(self, name: str, dtype: DTypeLike = float) -> Multivector:

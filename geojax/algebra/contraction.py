@@ -46,7 +46,7 @@ def contract(
     method: str = "auto",
     precision: lax.PrecisionLike = "highest",
 ) -> Array | tuple[Array, ...]:
-    """Evaluate `out[k] = sum(table[i, j, k] * a[i] * b[j])`, or the like for any number of operands.
+    """Evaluate `out[k] = sum(table[i, j, k] * a[i] * b[j])`, or the like for more operands.
 
     Args:
         table: A constant with an axis per operand, and a last one for the result.
@@ -56,7 +56,7 @@ def contract(
             after it broadcast from the right.
         method: `"sparse"` visits only the table's non-zeros, and `"einsum"` is the dense
             `jnp.einsum`. `"auto"` is sparse unless most of the table is filled. `"unrolled"`,
-            `"rows"` and `"gathered"` name one of the sparse kernels, among which `"sparse"` chooses.
+            `"rows"` and `"gathered"` name sparse kernels, among which `"sparse"` chooses.
         precision: Of the dense einsum. The sparse kernels always have the operands' precision.
 
     Returns:
@@ -133,7 +133,7 @@ def _einsum(table: Table, axis: int, precision: lax.PrecisionLike, arrays: list[
 
 
 def _vary_alike(arrays: list[Array]) -> list[Array]:
-    """Under `shard_map`, mark replicated operands as varying, so that their gradients are summed."""
+    """Under `shard_map`, mark replicated operands as varying, so their gradients are summed."""
     varying = [jax.typeof(x).manual_axis_type.varying for x in arrays]
     every = frozenset().union(*varying)
     return [

@@ -32,7 +32,7 @@ def unit(vectors: Array) -> Array:
 
 
 def assemble(algebra: Algebra, coefficients: dict[str, Array | float]) -> Multivector:
-    """The multivector with these coefficients, which broadcast, and zeros in the rest of their grades."""
+    """The multivector with these coefficients, which broadcast; the rest of their grades is 0."""
     dtype = jnp.result_type(*coefficients.values())
     shape = jnp.broadcast_shapes(*map(jnp.shape, coefficients.values()))
     grades = tuple(

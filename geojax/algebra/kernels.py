@@ -67,7 +67,7 @@ def fused(table: Table, axis: int, *operands: Array) -> Array:
 
 
 def blocked(table: Table, axis: int, *operands: Array) -> Array:
-    """For interleaved blades: separate them, then `fused`, a cache-sized block of rows at a time."""
+    """For interleaved blades: separate them, then `fused`, in blocks of rows that fit the cache."""
     moved = [jnp.moveaxis(x, axis, -1) for x in operands]
     flat = [x.reshape(-1, x.shape[-1]) for x in moved]
     count = len(flat[0])

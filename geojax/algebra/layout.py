@@ -81,7 +81,7 @@ class BladeArrays:
 
     @compiled("compact")
     def to_array(self, *, compact: bool = False) -> Array:
-        """`(..., n)`, with zeros in the absent grades; or, if `compact`, the stored blades alone."""
+        """`(..., n)`, with zeros in the absent grades; if `compact`, the stored blades alone."""
         whole = self if compact else self.grade(*range(self.algebra.dimension + 1))
         return jnp.stack(whole.components, axis=-1)
 

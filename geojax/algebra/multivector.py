@@ -89,7 +89,7 @@ class Multivector(BladeArrays):
         return self._product("left_contraction", other, None)
 
     def right_contraction(self, other: Operand) -> Multivector:
-        """Grade `r - s` of the product of grades r and s. A scalar on the left of a vector gives 0."""
+        """Grade `r - s` of the product of grades r and s. A scalar left of a vector gives 0."""
         return self._product("right_contraction", other, None)
 
     def scalar_product(self, other: Operand) -> Array:
@@ -179,7 +179,7 @@ class Multivector(BladeArrays):
 
     @compiled()
     def dual(self) -> Multivector:
-        """The right complement: `b ^ b.dual()` is the pseudoscalar for each blade, in any metric."""
+        """The right complement: `b ^ b.dual()` is the pseudoscalar for each blade b."""
         return self._complement(cayley.complement_signs(self.algebra.dimension))
 
     @compiled()
@@ -248,7 +248,7 @@ class Multivector(BladeArrays):
     def interpolate(
         self, other: Multivector, fraction: ArrayLike, *, shortest: bool = True
     ) -> Multivector:
-        """Move at constant speed from this unit rotor or motor (0) to another (1): slerp, or a screw.
+        """Move evenly from this unit rotor or motor (0) to another (1): slerp, or a screw.
 
         r and -r are the same motion; `shortest` heads for the nearer of the two.
         """

@@ -4,6 +4,7 @@ import functools
 import math
 from collections.abc import Sequence
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -25,9 +26,16 @@ def polynomial(series: Sequence[float], t: Array) -> Array:
     return functools.reduce(lambda total, c: total * t + c, reversed(lower), jnp.full_like(t, last))
 
 
+@jax.custom_jvp
 def safe_sqrt(x: Array) -> Array:
-    """The square root; 0, with derivative 0, where `x <= 0`."""
-    return jnp.where(x <= 0, 0, jnp.sqrt(jnp.where(x <= 0, 1, x)))
+    """The square root; 0, with every derivative 0, where `x <= 0`."""
+    return jnp.sqrt(jnp.maximum(x, 0))
+
+
+@safe_sqrt.defjvp
+def _safe_sqrt_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    root = safe_sqrt(*primals)
+    return root, tangents[0] * jnp.where(root == 0, 0, 0.5 / jnp.where(root == 0, 1, root))
 
 
 def safe_norm(x: Array, axis: int = -1, keepdims: bool = False) -> Array:

@@ -38,7 +38,7 @@ def point(position: Coefficients) -> Multivector:
 
 @compiled()
 def to_point(x: Multivector) -> Array:
-    """Positions `(..., 3)` of points of any weight; not finite for a direction, whose weight is 0."""
+    """Positions `(..., 3)` of points of any weight; not finite for a direction (weight 0)."""
     return to_direction(x) / _read(x, "e123")
 
 
@@ -56,7 +56,7 @@ def to_direction(x: Multivector) -> Array:
 
 @compiled()
 def plane(normal: Coefficients, through: Coefficients = (0, 0, 0)) -> Multivector:
-    """`n - (n . p) e0`: the plane with normal n through p. With a unit normal it is the mirror in it."""
+    """`n - (n . p) e0`: the plane with normal n through p. A unit one is also the mirror in it."""
     normal = checked(normal, "normals", 3)
     x, y, z = jnp.unstack(normal, axis=-1)
     offset = jnp.sum(normal * checked(through, "positions", 3), -1)

@@ -82,7 +82,7 @@ def to_rotation_vector(rotor: Multivector) -> Array:
 def from_axis_angle(
     axis: Coefficients, angle: Coefficients, *, algebra: Algebra = SPACE
 ) -> Multivector:
-    """The rotor that turns by `angle` `(...)`, in radians, about `axis` `(..., 3)` of any length."""
+    """The rotor that turns by `angle` `(...)` radians about `axis` `(..., 3)` of any length."""
     return from_rotation_vector(
         unit(checked(axis, "axes", 3)) * jnp.asarray(angle)[..., None], algebra=algebra
     )

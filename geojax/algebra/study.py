@@ -6,7 +6,7 @@ the eigenvalues `a +- sqrt(q)` and is singular for a simple rotation (q = 0). Th
 angles of the two invariant planes and is singular when they are equal (q = a**2). We take
 whichever is far from its singularity, and a Taylor series near zero, where they meet.
 
-Passing `q=None` says that Q always squares to zero, as in PGA, and drops the work for a second plane.
+Passing `q=None` says that Q always squares to zero, as in PGA, and skips the second plane.
 """
 
 from collections.abc import Sequence

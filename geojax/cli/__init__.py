@@ -12,6 +12,8 @@ import typer
 import geojax
 from geojax.cli import bench, clouds, console, fit, groups, laws, runtime
 
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for _command in (laws.laws, fit.fit, fit.predict, groups.groups, bench.bench):
     app.command()(_command)
@@ -59,7 +61,7 @@ def main() -> None:
     except (ValueError, OSError, ImportError) as error:
         if os.environ.get("GEOJAX_TRACEBACK"):
             raise
-        disk_full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+        disk_full = isinstance(error, OSError) and error.errno in _NO_ROOM
         advice = "\nSaved work is intact. Free some space and run the same command again to resume."
         _leave(1, f"Error: {error}{advice if disk_full else ''}")
 

@@ -63,9 +63,9 @@ def train(
     ] = "smallest",
     neighbours: Annotated[int, typer.Option(min=1, max=1024, help="Edges into each point.")] = 32,
     seeds: Annotated[int, typer.Option(min=1, max=1024, help="Members of the ensemble.")] = 1,
-    steps: Annotated[int | None, _option("Updates; 400 by default.", "Training")] = None,
+    steps: Annotated[int | None, _option("Updates; 300 by default.", "Training")] = None,
     batch_size: Annotated[
-        int | None, _option("Clouds in a step; by default about 512 points.", "Training")
+        int | None, _option("Clouds in a step; by default about 256 points.", "Training")
     ] = None,
     learning_rate: Annotated[
         float | None, _option("The peak; 0.01 by default.", "Training", "--learning-rate", "--lr")
@@ -148,4 +148,5 @@ def _numbers(option: str, text: str, kind: type) -> tuple[Any, ...]:
     try:
         return tuple(kind(part) for part in text.split(","))
     except ValueError:
-        raise ValueError(f"{option} takes numbers with commas between them, got {text!r}") from None
+        numbers = "whole numbers" if kind is int else "numbers"
+        raise ValueError(f"{option} takes {numbers} separated by commas, got {text!r}") from None

@@ -11,12 +11,13 @@ from jax.typing import ArrayLike
 from jaxtyping import Bool, Float
 
 from ball_tree import Neighbours, Tree
+from geojax.algebra.numerics import safe_norm
 from geojax.clouds.unet import BallUNet, Cloud, CloudOutput
 from geojax.nn.gatr import GATrBlock
 from geojax.nn.gatr_linear import EquiLinear
 from geojax.nn.gatr_mlp import equi_gate
 from geojax.nn.gatr_pooling import EquiPool, EquiUnpool
-from geojax.nn.groups import Groups, masked_mean, safe_length
+from geojax.nn.groups import Groups, masked_mean
 from geojax.nn.message_passing import MessagePassing
 from geojax.nn.tokens import Tokens
 from geojax.nn.vector_messages import BesselBasis, VectorMessages, cosine_cutoff
@@ -145,7 +146,7 @@ class GATrErwin(BallUNet):
         offsets = jnp.where(cloud.mask[..., None], cloud.positions - centre[:, None], 0)
         if self.length_scale is None:
             count = jnp.maximum(cloud.mask.sum(1), 1).astype(offsets.dtype)
-            radius = safe_length(offsets.reshape(len(offsets), -1)) / jnp.sqrt(count)
+            radius = safe_norm(offsets.reshape(len(offsets), -1)) / jnp.sqrt(count)
             unit = _positive(2 * radius / jnp.cbrt(count))
         else:
             unit = jnp.full(len(offsets), self.length_scale, offsets.dtype)
@@ -174,13 +175,13 @@ class GATrErwin(BallUNet):
         tokens = Tokens.embed(cloud.positions, scalars, vectors[..., :width].swapaxes(-1, -2))
         point, planes = jnp.split(tokens.blades, [1], axis=1)
         tokens = tokens.replace(blades=jnp.concatenate([point * handedness, planes], axis=1))
-        return EquiLinear(width, width, name="embed")(tokens)
+        return EquiLinear(width, name="embed")(tokens).replace(features=tokens.features)
 
     @nn.nowrap
     def _exchange(self, cloud: Cloud, scalars: Array, vectors: Array) -> tuple[Array, Array]:
         """Pass the invariant messages, then the vector ones."""
         graph = cloud.neighbours
-        lengths = safe_length(cloud.edge_offsets)
+        lengths = safe_norm(cloud.edge_offsets)
         cutoff = self.cutoff or self.radius
         if cutoff is None:
             fitted = _CUTOFF_MARGIN * masked_mean(lengths.max(-1), cloud.mask, 1)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import jax
 import optax
 
-_POINTS_PER_STEP = 512
+_POINTS_PER_STEP = 256
 _CLOUDS_PER_STEP = 8  # where a whole cloud gives only one target
 _POINTS_AT_ONCE = {"cpu": 1 << 12, "accelerator": 1 << 16}
 
@@ -18,7 +18,7 @@ class Recipe:
 
     Attributes:
         steps: the number of updates.
-        batch_size: clouds in a step; by default about 512 points, or 8 for a per-cloud model.
+        batch_size: clouds in a step; by default about 256 points, or 8 for a per-cloud model.
         microbatch: clouds evaluated at a time, which bounds the memory; by default about 4,000
             points on a CPU and 65,000 elsewhere. It changes results only under batch norm.
         learning_rate, final_learning_rate: the schedule's peak and end.
@@ -29,7 +29,7 @@ class Recipe:
         target_scale: divide the targets by this, not by their spread in the training clouds.
     """
 
-    steps: int = 400
+    steps: int = 300
     batch_size: int | None = None
     microbatch: int | None = None
     learning_rate: float = 1e-2

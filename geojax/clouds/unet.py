@@ -1,6 +1,5 @@
 """The U-Net over a ball tree that Erwin and GATrErwin share, and their handling of inputs."""
 
-import functools
 from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -13,6 +12,8 @@ import ball_tree
 from ball_tree import Neighbours, Tree
 from geojax.clouds.presets import COSMOLOGY
 from geojax.nn.groups import Groups, where_real
+from geojax.nn.reorder import inverse, regroup, take
+from geojax.nn.stage import Stage
 
 Tokens = Any  # a pytree of arrays, with the token axes at `BallUNet.token_axis`
 
@@ -95,7 +96,7 @@ class BallUNet(nn.Module):
 
     @nn.nowrap
     def block(self, width: int, heads: int) -> nn.Module:
-        """A module `(tokens, balls, *context) -> tokens`, on token axes (batch, balls, slots)."""
+        """A module `(tokens, balls) -> tokens` on token axes (balls, slots), with `heads`."""
         raise NotImplementedError
 
     @nn.nowrap
@@ -151,80 +152,52 @@ class BallUNet(nn.Module):
         return Cloud(p, s, v, real, tree, neighbours, ball_tree.edge_offsets(p, neighbours, cell))
 
     @nn.nowrap
-    def unet(self, tokens: Tokens, cloud: Cloud, *context: Any) -> tuple[Tokens, Array, Array]:
-        """Run the stages on tokens in input order, passing `context` to every block.
+    def unet(self, tokens: Tokens, cloud: Cloud) -> tuple[Tokens, Array, Array]:
+        """Run the stages on tokens in input order.
 
         Returns the tokens, their positions and their mask: those of the points, or, if
         `per_cloud`, of the coarsest level.
         """
-        tree = jax.tree.map(jnp.asarray, cloud.tree)
+        tree, axis = jax.tree.map(jnp.asarray, cloud.tree), self.token_axis
         batch, n = cloud.mask.shape
         index, mask = tree.index.reshape(batch, -1), tree.mask.reshape(batch, -1)
         index = jnp.where(mask, index, -1)
-        positions, tokens = _take(cloud.positions, index, 0), self._take(tokens, index)
+        positions, tokens = take(cloud.positions, index, 0), take(tokens, index, axis)
         skips = []
         for level, width in enumerate(self.widths):
-            stage = functools.partial(self._stage, level, positions, tree, context)
-            tokens = stage(tokens, "encoder", self.encoder_heads, self.encoder_depths)
+            crossing = tree.crossings[level] if self.angle else None
+            geometry = positions, tree.level_mask(level), crossing
+            encoder = self._stage("encoder", level, self.encoder_heads, self.encoder_depths)
+            tokens = encoder(tokens, *geometry)
             if level == len(self.strides):
                 break
             shape = (batch, mask.shape[1] // self.strides[level], self.strides[level])
-            groups = Groups(_regroup(positions, 2, shape, 0), mask.reshape(shape))
-            children = self._regroup(tokens, 2, shape)
-            skips.append((stage, children, groups))
+            groups = Groups(regroup(positions, 2, shape, 0), mask.reshape(shape))
+            children = regroup(tokens, 2, shape, axis)
+            skips.append((geometry, children, groups))
             if self.strides[level] > 1 or self.widths[level + 1] != width:
-                tokens = self._named(self.pool(self.widths[level + 1]), f"pool_{level}")(
-                    children, groups
-                )
+                pool = self._named(self.pool(self.widths[level + 1]), f"pool_{level}")
+                tokens = pool(children, groups)
             positions, mask = groups.centres, groups.mask.any(-1)
         if self.per_cloud:
             return tokens, positions, mask
-        for level, (stage, skip, groups) in reversed(list(enumerate(skips))):
+        for level, (geometry, skip, groups) in reversed(list(enumerate(skips))):
             unpool = self._named(self.unpool(self.widths[level]), f"unpool_{level}")
-            tokens = self._regroup(
-                unpool(tokens, skip, groups), 3, (batch, groups.mask.size // batch)
-            )
-            tokens = stage(tokens, "decoder", self.decoder_heads, self.decoder_depths)
-        return self._take(tokens, _inverse(index, n)), cloud.positions, cloud.mask
+            tokens = regroup(unpool(tokens, skip, groups), 3, geometry[0].shape[:2], axis)
+            decoder = self._stage("decoder", level, self.decoder_heads, self.decoder_depths)
+            tokens = decoder(tokens, *geometry)
+        return take(tokens, inverse(index, n), axis), cloud.positions, cloud.mask
 
     @nn.nowrap
     def _stage(
-        self,
-        level: int,
-        positions: Array,
-        tree: Tree,
-        context: tuple[Any, ...],
-        tokens: Tokens,
-        side: str,
-        heads: tuple[int, ...],
-        depths: tuple[int, ...],
-    ) -> Tokens:
-        mask = tree.level_mask(level)
-        batch, balls, slots = mask.shape
-        for number in range(depths[level]):
-            block = self.block(self.widths[level], heads[level])
-            block = self._named(block, f"{side}_{level}_block_{number}")
-            crossed = number % 2 == 1 and balls > 1 and self.angle != 0
-            order = tree.crossings[level] if crossed else None
-            groups = Groups(_regroup(_take(positions, order, 0), 2, mask.shape, 0), mask)
-            tokens = self._regroup(self._take(tokens, order), 2, mask.shape)
-            run = nn.remat(_call) if self.remat else _call
-            tokens = self._regroup(run(block, tokens, groups, *context), 3, (batch, balls * slots))
-            if order is not None:
-                tokens = self._take(tokens, _inverse(order, order.shape[1]))
-        return tokens
+        self, side: str, level: int, heads: tuple[int, ...], depths: tuple[int, ...]
+    ) -> Stage:
+        block = self.block(self.widths[level], heads[level])
+        return Stage(block, depths[level], self.token_axis, self.remat, name=f"{side}_{level}")
 
     @nn.nowrap
     def _named(self, module: nn.Module, name: str) -> nn.Module:
         return module.copy(parent=self, name=name)
-
-    @nn.nowrap
-    def _take(self, tokens: Tokens, index: Array | None) -> Tokens:
-        return jax.tree.map(lambda leaf: _take(leaf, index, self.token_axis), tokens)
-
-    @nn.nowrap
-    def _regroup(self, tokens: Tokens, axes: int, shape: tuple[int, ...]) -> Tokens:
-        return jax.tree.map(lambda leaf: _regroup(leaf, axes, shape, self.token_axis), tokens)
 
     @nn.nowrap
     def _tree(self, positions: ArrayLike, mask: ArrayLike | None) -> Tree:
@@ -261,38 +234,9 @@ class BallUNet(nn.Module):
         )
 
 
-def _call(module: nn.Module, *arguments: Any) -> Any:
-    return module(*arguments)
-
-
 def _check_shape(name: str, array: ArrayLike, expected: tuple[int | str, ...]) -> None:
     """Refuse an array of another shape. A word stands for any length."""
     shape = jnp.shape(array)
     fits = (isinstance(want, str) or want == got for want, got in zip(expected, shape, strict=True))
     if len(shape) != len(expected) or not all(fits):
         raise ValueError(f"{name} must have shape ({', '.join(map(str, expected))}), not {shape}")
-
-
-def _regroup(x: Array, axes: int, shape: tuple[int, ...], token_axis: int) -> Array:
-    """Reshape the `axes` token axes to `shape`."""
-    start = token_axis if token_axis >= 0 else x.ndim + token_axis + 2 - axes
-    return x.reshape(*x.shape[:start], *shape, *x.shape[start + axes :])
-
-
-def _take(x: Array, index: Array | None, token_axis: int) -> Array:
-    """Each cloud's tokens at `index (batch, m)`, none of them twice; zeros for -1."""
-    if index is None:
-        return x
-    axis = token_axis % x.ndim
-    batch, n = x.shape[axis : axis + 2]
-    rows = jnp.where(index < 0, batch * n, index + n * jnp.arange(batch)[:, None])
-    flat = _regroup(x, 2, (batch * n,), token_axis=axis)
-    return jnp.take(flat, rows, axis, mode="fill", fill_value=0, unique_indices=True)
-
-
-def _inverse(index: Array, n: int) -> Array:
-    """Where each of `n` tokens is in `index (batch, m)`; -1 if nowhere."""
-    batch, m = index.shape
-    places = jnp.broadcast_to(jnp.arange(m, dtype=index.dtype), index.shape)
-    targets = jnp.arange(batch)[:, None], jnp.where(index < 0, n, index)
-    return jnp.full((batch, n), -1, index.dtype).at[targets].set(places, mode="drop")

@@ -185,4 +185,4 @@ def _gradient_norms(
 
 def _norm(arrays: Mapping[str, jax.Array], names: Sequence[str]) -> jax.Array:
     leaves = jax.tree.leaves([arrays.get(name) for name in names])
-    return jnp.sqrt(sum(jnp.square(leaf).sum() for leaf in leaves))
+    return jnp.sqrt(sum(jnp.square(jnp.abs(leaf)).sum() for leaf in leaves))

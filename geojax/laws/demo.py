@@ -20,7 +20,7 @@ class Trajectories(NamedTuple):
 
 
 def follow_precession(cells: Sequence[Cell]) -> Trajectories | None:
-    """Seed 0 of each model's first cell of `rotation` on one loop; None if there is no such cell."""
+    """Seed 0 of each model's first cell of `rotation` on one loop; None if there is none."""
     phase = np.linspace(0, 2 * np.pi, FRAMES, endpoint=False)
     axis = np.column_stack([0.8 * np.cos(phase), 0.8 * np.sin(phase), np.full(FRAMES, 0.6)])
     turn = axis * (1.8 + 0.9 * np.sin(2 * phase))[:, None]

@@ -41,7 +41,8 @@ def verdict(results: Results) -> str:
         )
     return (
         f"{text}\n{agreement.agreeing} of {agreement.cells} published cells are within a factor of "
-        f"2 or inside the published range; the geometric mean of the ratios is {agreement.ratio:.2f}."
+        "2 or inside the published range; "
+        f"the geometric mean of the ratios is {agreement.ratio:.2f}."
     )
 
 

@@ -1,19 +1,15 @@
 """Attention within balls of points, with a bias that grows with distance."""
 
 import functools
-import math
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from geojax.algebra.numerics import safe_norm, safe_sqrt
 from geojax.nn.dense import linear
-from geojax.nn.groups import Groups, safe_length, safe_sqrt, where_real
-
-# Logits held at once: what fits a CPU core's cache, and what keeps an accelerator busy.
-CPU_LOGITS = 1 << 18
-ACCELERATOR_LOGITS = 1 << 28
+from geojax.nn.groups import Groups, where_real
 
 
 def slope_init(key: Array, shape: tuple[int, ...], dtype: jnp.dtype = jnp.float32) -> Array:
@@ -35,60 +31,45 @@ def ball_attention(
 
     Keys and values have a head for each query head, or one for all. `scale` defaults to
     `1 / sqrt(e)`. With no `slope` there is no bias. Padding may hold anything, and its output is 0.
-    The weights are recomputed in the backward pass, so memory is that of the arguments.
 
     >>> x = jnp.arange(3.0).reshape(3, 1, 1)
     >>> ball_attention(0 * x, x, x, mask=jnp.array([True, True, False])).ravel().tolist()
     [0.5, 0.5, 0.0]
     """
-    *balls, slots, heads, width = q.shape
+    *balls, _, heads, width = q.shape
     if k.shape[-2] not in (1, heads) or k.shape[:-1] != v.shape[:-1] or k.shape[-1] != width:
         raise ValueError(
             f"queries {q.shape} need keys of width {width}, and keys and values with 1 or {heads} "
             f"heads, not {k.shape} and {v.shape}"
         )
-    if slope is None:
-        positions = None
-    elif positions is None:
-        raise ValueError("a distance bias needs positions as well as a slope")
-    q = q * (width**-0.5 if scale is None else scale)
     mask = jnp.ones(q.shape[:-2], bool) if mask is None else mask
-    q, k, v, positions = jax.tree.map(functools.partial(where_real, mask), (q, k, v, positions))
-    rows = jax.tree.map(lambda x: x.reshape(-1, *x.shape[len(balls) :]), (q, k, v, positions, mask))
+    q, k, v = (jnp.moveaxis(where_real(mask, x), -3, -1) for x in (q, k, v))
+    k, v = (jnp.broadcast_to(x, (*balls, heads, *x.shape[-2:])) for x in (k, v))
+    q *= width**-0.5 if scale is None else scale
+    # Keys run down the rows, so that the softmax's reduction works on whole vectors of queries.
+    logits = jnp.einsum("...je,...ei->...ji", k.mT, q, precision="highest")
+    logits += jnp.where(mask, 0, jnp.finfo(q.dtype).min / 2).astype(q.dtype)[..., None, :, None]
+    if slope is not None:
+        if positions is None:
+            raise ValueError("a distance bias needs positions as well as a slope")
+        distances = pairwise_distances(where_real(mask, positions).mT)
+        logits += slope[:, None, None] * distances[..., None, :, :]
+    weights = jnp.exp(logits - jax.lax.stop_gradient(logits).max(-2, keepdims=True))
+    # A channel of ones makes the product with the values give the softmax's divisor too.
+    v = jnp.concatenate([v, jnp.ones_like(v[..., :1, :])], -2)
+    sums = jnp.matmul(v, weights, precision="highest")
+    return where_real(mask, jnp.moveaxis(sums[..., :-1, :] / sums[..., -1:, :], -1, -3))
 
-    def in_chunks(logits: int) -> Array:
-        count = math.prod(balls)
-        most = max(logits // (heads * slots * slots), 1)
-        chunk = max(size for size in range(1, min(most, count) + 1) if count % size == 0)
-        attend = jax.checkpoint(lambda row: _attend(*row, slope), prevent_cse=chunk == count)
-        if chunk == count:
-            return jax.vmap(attend)(rows)
-        return jax.lax.map(attend, rows, batch_size=chunk)
 
-    out = jax.lax.platform_dependent(
-        cpu=lambda: in_chunks(CPU_LOGITS), default=lambda: in_chunks(ACCELERATOR_LOGITS)
-    )
-    return where_real(mask, out.reshape(*balls, slots, heads, -1))
-
-
-def _attend(
-    q: Array, k: Array, v: Array, positions: Array | None, mask: Array, slope: Array | None
-) -> Array:
-    slots, heads, _ = q.shape
-    q = q.reshape(slots, k.shape[1], heads // k.shape[1], -1)
-    logits = jnp.einsum("igqe,jge->gqij", q, k, precision="highest")
-    if slope is not None and positions is not None:
-        distances = safe_sqrt(sum((x[:, None] - x) ** 2 for x in positions.T))
-        logits += slope.reshape(*logits.shape[:2], 1, 1) * distances
-    logits = jnp.where(mask, logits, jnp.finfo(logits.dtype).min)
-    weights = jnp.exp(logits - jax.lax.stop_gradient(logits.max(-1, keepdims=True)))
-    out = jnp.einsum("gqij,jgv->gqiv", weights, v, precision="highest")
-    return (out / weights.sum(-1, keepdims=True)).reshape(heads, slots, -1).swapaxes(0, 1)
+def pairwise_distances(coordinates: Float[Array, "... d slots"]) -> Float[Array, "... slots slots"]:
+    """`|p_i - p_j|`, from differences, so that it is exactly 0, with gradient 0, where i is j."""
+    axes = jnp.unstack(coordinates, axis=-2)
+    return safe_sqrt(sum((x[..., None] - x[..., None, :]) ** 2 for x in axes))
 
 
 def offset_features(offsets: Float[Array, "... d"], invariant: bool) -> Array:
     """Offsets as they are, or their lengths `(..., 1)`, which no rotation or reflection changes."""
-    return safe_length(offsets)[..., None] if invariant else offsets
+    return safe_norm(offsets)[..., None] if invariant else offsets
 
 
 class BallAttention(nn.Module):

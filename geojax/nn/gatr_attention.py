@@ -8,9 +8,9 @@ from jax import Array, lax
 from jax.typing import DTypeLike
 from jaxtyping import Bool, Float
 
+from geojax.algebra.numerics import safe_sqrt
 from geojax.nn.ball_attention import slope_init
 from geojax.nn.gatr_linear import EquiLinear
-from geojax.nn.groups import safe_sqrt
 from geojax.nn.tokens import Tokens, planes, row
 
 _INNER_BLADES = ("1", "e1", "e2", "e3", "e12", "e13", "e23")
@@ -126,7 +126,9 @@ class GeometricAttention(nn.Module):
         )
         tokens = tokens.reshape(-1)
         q = linear(channels * heads, scalars * heads, name="query")(tokens)
-        k, v = (linear(channels, scalars, name=name)(tokens) for name in ("key", "value"))
+        # A key's bias would add the same to all logits of a query.
+        k = linear(channels, scalars, use_bias=False, name="key")(tokens)
+        v = linear(channels, scalars, name="value")(tokens)
         log_weights = self.param(
             "log_weights", nn.initializers.zeros, (channels, heads), self.param_dtype
         )

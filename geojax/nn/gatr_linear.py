@@ -56,6 +56,7 @@ class EquiLinear(nn.Module):
         scalars: Scalars per output token.
         init_scheme: `"default"`, which keeps the variance, `"small"`, `"unit_scalar"` or
             `"almost_unit_scalar"`. A tuple gives a scheme to each equal section of the channels.
+        use_bias: Whether the scalar parts and the scalars get one.
         param_dtype: Of the parameters. The computation has the dtype of the tokens.
         precision: Of the matrix products. TF32 would spoil equivariance.
 
@@ -69,6 +70,7 @@ class EquiLinear(nn.Module):
     channels: int
     scalars: int = 0
     init_scheme: str | tuple[str, ...] = "default"
+    use_bias: bool = True
     param_dtype: DTypeLike = jnp.float32
     precision: lax.PrecisionLike = "highest"
 
@@ -118,5 +120,7 @@ class EquiLinear(nn.Module):
             param("kernel", (9, self.channels, channels), kernel_bound),
             param("from_scalars", (outputs, scalars), from_bound),
             param("to_scalars", (self.scalars, channels), to_bound),
-            param("bias", (outputs,), bias_bound, np.r_[mean, scalar_gain * 0]),
+            param("bias", (outputs,), bias_bound, np.r_[mean, scalar_gain * 0])
+            if self.use_bias
+            else jnp.zeros(outputs),
         )

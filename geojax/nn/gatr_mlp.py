@@ -6,7 +6,7 @@ from collections.abc import Callable
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import numpy as np, os
+import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
 
@@ -123,9 +123,7 @@ class GeoMLP(nn.Module):
         factors = (x.reshape(32, hidden // 2, -1) for x in (left, right))
         left, right = factors
         scale = jnp.where((np.arange(32) % 2 == 0)[:, None, None], 1, reference)
-        products = contract(
-            _paired_table(), left, right * scale, axis=0, method=os.environ.get("M", "fused")
-        )
+        products = contract(_paired_table(), left, right * scale, axis=0)
         tokens = tokens.replace(blades=products.reshape(16, hidden, -1))
         tokens = equi_gate(linear(hidden, hidden_scalars, name="mix")(tokens), self.activation)
         return linear(self.channels, self.scalars, self.output_init, name="out")(tokens).reshape(

@@ -10,9 +10,10 @@ import numpy as np
 from jax import Array
 
 from geojax.algebra import contract
+from geojax.algebra.numerics import safe_norm
 from geojax.nn.gatr_linear import EquiLinear
 from geojax.nn.gatr_mlp import equi_norm
-from geojax.nn.groups import Groups, safe_length
+from geojax.nn.groups import Groups
 from geojax.nn.tokens import BLADES, PGA, Tokens, planes
 
 
@@ -22,14 +23,14 @@ def _times_offsets(tokens: Tokens, groups: Groups) -> Tokens:
     vector_blades = PGA.blade_indices(1)
     plane = planes(offsets[:, None], positions)[np.argsort(BLADES)[list(vector_blades)]]
     table = PGA.table("geometric", vector_blades, BLADES, BLADES)
-    blades = contract(table, plane, tokens.blades, axis=0, method="fused")
-    return Tokens(blades, safe_length(groups.offsets).reshape(-1) * tokens.features)
+    blades = contract(table, plane, tokens.blades, axis=0)
+    return Tokens(blades, safe_norm(groups.offsets).reshape(-1) * tokens.features)
 
 
 class EquiPool(nn.Module):
     """`equi_norm(EquiLinear(mean [x; d x]))` over the real children x of a group, at offsets d.
 
-    The product `d x` keeps what a plain mean loses: how the children differ, and in which direction.
+    The product `d x` keeps what a plain mean loses: how and along which line children differ.
 
     Attributes:
         channels: Multivectors, and scalars, per parent.

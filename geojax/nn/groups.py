@@ -23,17 +23,6 @@ def masked_mean(x: Array, mask: Bool[Array, "..."], axis: int) -> Array:
     return jnp.where(mask, x, 0).sum(axis) / jnp.maximum(mask.sum(axis), 1).astype(x.dtype)
 
 
-def safe_sqrt(squares: Array) -> Array:
-    """The square root, with every derivative 0 at 0."""
-    zero = squares == 0
-    return jnp.where(zero, 0, jnp.sqrt(jnp.where(zero, 1, squares)))
-
-
-def safe_length(vectors: Float[Array, "... d"]) -> Float[Array, "..."]:
-    """The Euclidean length along the last axis, with every derivative 0 at 0."""
-    return safe_sqrt(jnp.sum(vectors**2, -1))
-
-
 class Groups(NamedTuple):
     """Points in groups of equal size.
 

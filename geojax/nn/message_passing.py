@@ -1,19 +1,25 @@
 """Message passing on neighbour graphs of fixed width."""
 
+import functools
+import math
+from typing import Any
+
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from ball_tree import Neighbours
-from geojax.nn.dense import layer_norm, linear, small_normal
+from geojax.nn.chunks import in_chunks
+from geojax.nn.dense import NORM_EPSILON, gelu, layer_norm, linear, small_normal
 from geojax.nn.groups import masked_mean, where_real
+
+CHUNK_ENTRIES = 1 << 16  # of messages: what a CPU core's cache holds
 
 
 def gather_neighbours(x: Float[Array, "batch n ..."], neighbours: Neighbours) -> Array:
     """The senders' values for each edge, `(batch, n, k, ...)`."""
-    batch, n = x.shape[:2]
-    senders = neighbours.index + n * jnp.arange(batch)[:, None, None]
-    return jnp.take(x.reshape(batch * n, *x.shape[2:]), senders, axis=0, mode="clip")
+    return jax.vmap(functools.partial(jnp.take, axis=0, mode="clip"))(x, neighbours.index)
 
 
 class MessagePassing(nn.Module):
@@ -25,7 +31,7 @@ class MessagePassing(nn.Module):
     Attributes:
         steps: the number of steps.
 
-    >>> import ball_tree, jax
+    >>> import ball_tree
     >>> points = jax.random.normal(jax.random.key(0), (1, 20, 3))
     >>> graph = ball_tree.nearest_neighbours(points, 4)
     >>> inputs = jnp.ones((1, 20, 8)), ball_tree.edge_offsets(points, graph), graph
@@ -48,24 +54,42 @@ class MessagePassing(nn.Module):
 
         With `return_messages`, also return the last step's messages `(batch, n, k, c)`.
         """
-        width = h.shape[-1]
+        batch, n, width = h.shape
+        rows = functools.partial(jax.tree.map, lambda x: jax.lax.collapse(x, 0, 2))
         edges = where_real(neighbours.mask, edges)
         messages = jnp.zeros((*edges.shape[:-1], width), h.dtype)
         for step in range(self.steps):
             # W' acts on points before they are gathered, which is k times less work.
-            senders = gather_neighbours(_unbiased(width, f"sender_{step}")(h), neighbours)
-            messages = (
-                where_real(neighbours.mask, senders)
-                + linear(width, f"receiver_{step}")(h)[:, :, None]
-                + _unbiased(width, f"edge_{step}")(edges)
+            send = linear(width, f"sender_{step}", use_bias=False)
+            senders = gather_neighbours(send(h), neighbours)
+            receivers = linear(width, f"receiver_{step}")(h)
+            params = (
+                self.param(f"edge_{step}", small_normal, (edges.shape[-1], width)),
+                self.param(f"message_scale_{step}", nn.initializers.ones, (width,)),
+                self.param(f"message_shift_{step}", nn.initializers.zeros, (width,)),
             )
-            messages = layer_norm(f"message_norm_{step}")(nn.gelu(messages, approximate=False))
-            if weights is not None:
-                messages = messages * weights[..., None]
-            both = jnp.concatenate([h, masked_mean(messages, neighbours.mask, 2)], -1)
+            keep = return_messages and step == self.steps - 1
+            mean, kept = _exchange(
+                params, rows((senders, receivers, edges, neighbours.mask, weights)), keep
+            )
+            messages = kept.reshape(messages.shape) if keep else messages
+            both = jnp.concatenate([h, mean.reshape(batch, n, width)], -1)
             h = h + layer_norm(f"update_norm_{step}")(linear(width, f"update_{step}")(both))
-        return (h, where_real(neighbours.mask, messages)) if return_messages else h
+        return (h, messages) if return_messages else h
 
 
-def _unbiased(features: int, name: str) -> nn.Dense:
-    return nn.Dense(features, False, kernel_init=small_normal, precision="highest", name=name)
+@functools.partial(jax.jit, static_argnames="keep")
+def _exchange(params: tuple[Array, ...], rows: tuple[Any, ...], keep: bool) -> tuple[Array, Any]:
+    """Each point's mean message and, if they are to be kept, the messages themselves."""
+    kernel, scale, shift = params
+
+    def exchange(rows: tuple[Any, ...]) -> tuple[Array, Any]:
+        senders, receivers, edges, mask, weights = rows
+        x = where_real(mask, senders) + receivers[:, None]
+        x = gelu(x + jnp.matmul(edges, kernel, precision="highest"))
+        x -= x.mean(-1, keepdims=True)
+        x = x * jax.lax.rsqrt((x * x).mean(-1, keepdims=True) + NORM_EPSILON) * scale + shift
+        x = x if weights is None else x * weights[..., None]
+        return masked_mean(x, mask, 1), where_real(mask, x) if keep else None
+
+    return in_chunks(exchange, rows, most=CHUNK_ENTRIES // math.prod(rows[0].shape[1:]))

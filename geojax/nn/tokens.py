@@ -9,9 +9,9 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
-from geojax.algebra import Algebra
+from geojax.algebra import pga
 
-PGA = Algebra(3, 0, 1)
+PGA = pga.ALGEBRA
 
 # Each blade of Cl(3,0), followed by e0 times it. In this order a whole equivariant linear map is
 # eight small matrix products, with no copy before or after.
@@ -86,7 +86,7 @@ class Tokens:
         positions = jnp.asarray(positions)
         if positions.shape[-1:] != (3,):
             raise ValueError(f"Expected positions (..., 3); got {positions.shape}.")
-        tokens = cls.from_arrays(_point(positions)[..., None, :], scalars)
+        tokens = cls.from_arrays(pga.point(positions).to_array()[..., None, :], scalars)
         if vectors is None:
             return tokens
         vectors = jnp.asarray(vectors)
@@ -127,11 +127,7 @@ class Tokens:
 
     def points(self) -> Float[Array, "*shape channels 3"]:
         """A point per channel, which moves with translations. It is divided by its e123 weight."""
-        return (
-            self.multivectors()[..., [13, 12, 11]]
-            * jnp.array([-1, 1, -1])
-            / self.multivectors()[..., 14:15]
-        )
+        return pga.to_point(PGA.multivector(self.multivectors()))
 
     def reshape(self, *shape: int) -> Tokens:
         """The same tokens in another shape. One length may be -1."""
@@ -150,8 +146,3 @@ def planes(
     offset = -(x * positions[0] + y * positions[1] + z * positions[2])
     rows = {row("e0"): offset, row("e1"): x, row("e2"): y, row("e3"): z}
     return jnp.stack([rows.get(i, lax.full_like(offset, 0)) for i in range(PGA.size)])
-
-
-def _point(p: Array) -> Array:
-    x, y, z = jnp.unstack(p, axis=-1)
-    return jnp.stack([0 * x] * 11 + [-z, y, -x, 1 + 0 * x, 0 * x], -1)

@@ -45,8 +45,8 @@ class VectorMessages(nn.Module):
 
     With `f` the edges' filters and `u` their directions, point i gathers
     `sum_j f_ij g(h_j) u_ij` and `sum_j f_ij v_j` for every pair of filter and channel, mixes them
-    and gates the result. The first sum points towards neighbours; the second passes vectors on, so that
-    reach grows with each round.
+    and gates the result. The first sum points towards neighbours; the second passes vectors on,
+    so that reach grows with each round.
 
     Attributes:
         channels: Of the scalars `g` and of the vectors `v` that are sent.
@@ -72,7 +72,7 @@ class VectorMessages(nn.Module):
         width = vectors.shape[-1]
         strengths = 1 + dense(self.channels, "strength")(jnp.tanh(scalars)) / 2
         sent = dense(self.channels, "send", False)(vectors)
-        # Every edge gets one flat row, which a CPU vectorises: for each axis, strengths and vectors.
+        # Every edge gets one flat row, which a CPU vectorises: per axis, strengths and vectors.
         rows = jnp.concatenate([jnp.stack([strengths] * 3, -2), sent], -1)
         axes, part = np.indices((3, 2, self.channels)).reshape(3, -1)[:2]
         factors = jnp.where(part == 0, directions[..., axes], 1)

@@ -60,15 +60,16 @@ def published_variables(saved):
         message, update = (f"embed.mpnn.{part}_fns.{step}" for part in ("message", "update"))
         dense(f"messages/sender_{step}", f"{message}.0", columns=slice(8), bias=False)
         dense(f"messages/receiver_{step}", f"{message}.0", columns=slice(8, 16))
-        dense(f"messages/edge_{step}", f"{message}.0", columns=slice(16, None), bias=False)
+        flat[f"params/messages/edge_{step}"] = saved[f"param/{message}.0.weight"][:, 16:].T
+        flat[f"params/messages/message_scale_{step}"] = saved[f"param/{message}.2.weight"]
+        flat[f"params/messages/message_shift_{step}"] = saved[f"param/{message}.2.bias"]
         dense(f"messages/update_{step}", f"{update}.0")
-        norm(f"messages/message_norm_{step}", f"{message}.2")
         norm(f"messages/update_norm_{step}", f"{update}.1")
     stages = {"encoder_0": "encoder.0", "encoder_1": "encoder.1", "encoder_2": "bottleneck"}
     stages |= {"decoder_1": "decoder.0", "decoder_0": "decoder.1"}
     for stage, source in stages.items():
         for number in range(2):
-            ours, theirs = f"{stage}_block_{number}", f"{source}.blocks.{number}"
+            ours, theirs = f"{stage}/{number}", f"{source}.blocks.{number}"
             qkv = np.arange(len(saved[f"param/{theirs}.BMSA.qkv.bias"])).reshape(-1, 3).T.ravel()
             dense(f"{ours}/attention/qkv", f"{theirs}.BMSA.qkv", rows=qkv)
             dense(f"{ours}/attention/position", f"{theirs}.BMSA.pe_proj")
@@ -82,7 +83,11 @@ def published_variables(saved):
             kind = "pool" if "encoder" in stage else "unpool"
             dense(f"{kind}_{stage[-1]}/project", f"{source}.{kind}.proj")
             norm(f"{kind}_{stage[-1]}/norm", f"{source}.{kind}.norm")
-    return unflatten_dict(flat, sep="/")
+    variables = unflatten_dict(flat, sep="/")
+    for stage in stages:
+        blocks = variables["params"][stage].values()
+        variables["params"][stage] = {"blocks": jax.tree.map(lambda *x: np.stack(x), *blocks)}
+    return variables
 
 
 @pytest.mark.slow
@@ -175,14 +180,14 @@ def test_four_switches_make_it_invariant(x64):
     ("switch", "layer"),
     [
         ("messages", "messages/edge_0"),
-        ("attention", "encoder_0_block_0/attention/position"),
-        ("pooling", "pool_0/side"),
-        ("unpooling", "unpool_0/position"),
+        ("attention", "encoder_0/blocks/attention/position/kernel"),
+        ("pooling", "pool_0/side/kernel"),
+        ("unpooling", "unpool_0/position/kernel"),
     ],
 )
 def test_each_switch_turns_offsets_into_lengths(switch, layer):
     params = random_variables(Erwin(**TINY, invariant=[switch]), np.zeros((1, 4, 3)))["params"]
-    assert functools.reduce(dict.get, layer.split("/"), params)["kernel"].shape[0] == 1
+    assert functools.reduce(dict.get, layer.split("/"), params).shape[-2] == 1
 
 
 @pytest.mark.slow

@@ -36,7 +36,7 @@ def fit(folder=None, devices=2, model=None, optimizer=NOISY_ADAM, data=DATA, **o
         validation=VALIDATION,
         monitor=MONITOR,
         checkpoint_dir=folder,
-        devices=jax.devices()[:devices],
+        devices=jax.devices("cpu")[:devices],
         **options,
     )
 

@@ -62,7 +62,7 @@ def assert_matches(run, member, expected):
 )
 def test_a_member_matches_a_plain_loop_on_every_layout(x64, options):
     if "devices" in options:
-        options = options | {"devices": jax.devices()[: options["devices"]]}
+        options = options | {"devices": jax.devices("cpu")[: options["devices"]]}
     run = ensemble.fit(Net(), ADAM, ensemble.PerSeed(table), seeds=[3, 9, 4], steps=20, **options)
     assert_matches(run, 2, plain_loop(4, ADAM, [table(4)] * 20))
     assert not run.diverged.any()
@@ -104,7 +104,7 @@ def test_every_step_gets_new_dropout_keys():
 
 def test_a_diverged_member_is_frozen_and_left_out():
     data = table(dtype=np.float32)
-    options = {"steps": 30, "devices": jax.devices()[:1]}
+    options = {"steps": 30, "devices": jax.devices("cpu")[:1]}
     run, calm = (
         ensemble.fit(Net(), optax.sgd, data, hyperparameters={"learning_rate": rates}, **options)
         for rates in ([0.1, 1e6, 0.2], [0.1, 0.1, 0.2])
@@ -167,7 +167,7 @@ def test_metrics_and_the_callback_see_every_step():
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="accelerators do not pad the data")
 def test_other_sizes_steps_and_seeds_compile_nothing():
-    options = {"microbatch": 8, "group_size": 1, "devices": jax.devices()[:2]}
+    options = {"microbatch": 8, "group_size": 1, "devices": jax.devices("cpu")[:2]}
     ensemble.fit(Net(), ADAM, table(rows=16, dtype=np.float32), seeds=2, steps=3, **options)
     before = programs.start._cache_size(), programs.advance._cache_size()
     ensemble.fit(Net(), ADAM, table(rows=80, dtype=np.float32), seeds=5, steps=7, **options)
@@ -196,7 +196,7 @@ def test_groups_shrink_until_they_fit_in_memory(monkeypatch):
             raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
         return advance(recipe, layout, *args)
 
-    options = {"seeds": 5, "steps": 4, "devices": jax.devices()[:1]}
+    options = {"seeds": 5, "steps": 4, "devices": jax.devices("cpu")[:1]}
     expected = ensemble.fit(Net(), ADAM, table(dtype=np.float32), **options)
     monkeypatch.setattr(programs, "advance", small_device)
     run = ensemble.fit(Net(), ADAM, table(dtype=np.float32), **options)

@@ -87,7 +87,7 @@ def linear_params(ref, *names):
         "from_scalars": np.concatenate(part("s2mvs.weight") + part("s2s.weight")),
         "bias": np.concatenate(part("s2mvs.bias") + part("mvs2s.bias")),
     }
-    return params | {"to_scalars": weight for weight in part("mvs2s.weight")}
+    return params | dict(zip(["to_scalars"], part("mvs2s.weight"), strict=False))
 
 
 def test_block(ref):

@@ -9,8 +9,8 @@ SIMULATION_LAYOUT = Layout("0,1,2", scalars=("6",), targets=("3,4,5",))
 
 _SOFTENING = 0.6  # in mean spacings, like the next
 _SCREENING = 1.2
-_DRAG = 3.0
-_TIME_STEP = 0.1
+_DRAG = 6.0
+_TIME_STEP = 0.05
 _STEPS = 8
 
 

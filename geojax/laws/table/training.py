@@ -15,6 +15,7 @@ from geojax.laws.models import MODELS
 from geojax.laws.sampling import augment
 from geojax.laws.table.fitted import Score, apply_members
 from geojax.laws.tasks import Rows
+from geojax.laws.training import nmse
 
 CANDIDATES = (
     "Rotor",
@@ -119,21 +120,15 @@ def train(
     )
 
 
-def nmse(prediction: np.ndarray, target: np.ndarray) -> float:
-    """The mean squared error over that of the targets' own mean, so that 1 is trivial."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        error = np.mean(np.square(prediction - target), dtype=float)
-    return float(error / target.var(axis=0, dtype=float).mean())
-
-
+@np.errstate(over="ignore", invalid="ignore")
 def score(name: str, run: ensemble.Run, data: Parts) -> Score:
     """The NMSE of each member, and of their mean, on the validation and on the test rows."""
     each, together = [], []
     for x, y in (data.validation, data.test):
         outputs = apply_members(run.model, run.variables, x)
         outputs[run.diverged] = np.nan
-        each.append([nmse(output, y) for output in outputs])
-        together.append(np.nan if run.diverged.all() else nmse(run.mean(outputs), y))
+        each.append(nmse(outputs, y).tolist())
+        together.append(np.nan if run.diverged.all() else float(nmse(run.mean(outputs), y)))
     params = sum(leaf[0].size for leaf in jax.tree.leaves(run.params))
     members = (
         {

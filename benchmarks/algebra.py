@@ -1,0 +1,313 @@
+"""Products, sandwiches and exponentials beside kingdon, clifford, torch-ga and ezgatr.
+
+    python benchmarks/algebra.py
+    python benchmarks/algebra.py --algebras 3,0,1 --operations product --sizes 65536 --csv out.csv
+
+All get the same float32 numbers, in the form that each works on, and their results are checked
+against ours. "backward" is the result and the gradients of all operands, given a cotangent.
+"""
+
+import argparse
+import csv
+import functools
+import itertools
+import operator
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from geojax import Algebra, Multivector
+from geojax.bench import measure, memory_growth
+
+OURS = {"product": operator.mul, "sandwich": Multivector.sandwich, "exp": Multivector.exp}
+PGA = Algebra(3, 0, 1)
+
+
+class Case(NamedTuple):
+    algebra: Algebra
+    operation: str
+    operands: list[Multivector]
+    result: Multivector
+    backward: bool
+
+
+class Entry(NamedTuple):
+    """`function(*args)`, and how to read its result as an array of the result's blades."""
+
+    function: Callable[..., Any]
+    args: list[Any]
+    read: Callable[[Any], Any] | None
+    jit: bool = True
+
+
+def make_operands(algebra: Algebra, operation: str, size: int) -> list[Multivector]:
+    """Two multivectors; a rotor and a vector (in PGA a motor and a point); a simple bivector."""
+    rng = np.random.default_rng(0)
+    pool = rng.standard_normal((2, min(size, 4096), algebra.size), np.float32) / 2
+    u, v = pool * np.equal(algebra.blade_grades, 1)
+    plane = np.einsum("ijk,ni,nj->nk", algebra.table("outer").to_dense(), u, v, optimize=True)
+    left_product = np.einsum("ijk,ni->nkj", algebra.cayley, plane)
+    rotor = term = np.eye(algebra.size)[0]
+    for k in range(1, 30):
+        term = np.sum(left_product * term[..., None, :], -1) / k
+        rotor = rotor + term
+    every = tuple(range(algebra.dimension + 1))
+    chosen = {
+        "product": [(pool[0], every), (pool[1], every)],
+        "sandwich": [(rotor, every[::2]), (pool[1], (3,) if algebra == PGA else (1,))],
+        "exp": [(plane, (2,))],
+    }[operation]
+    return [
+        Multivector(
+            algebra,
+            grades,
+            tuple(
+                np.resize(x[:, i].astype("float32"), size) for i in algebra.blade_indices(*grades)
+            ),
+        )
+        for x, grades in chosen
+    ]
+
+
+def compact(x: Multivector) -> np.ndarray:
+    return np.stack(x.components, -1)
+
+
+def padded(x: Multivector) -> np.ndarray:
+    whole = np.zeros((*x.shape, x.algebra.size), "float32")
+    whole[:, x.blades] = compact(x)
+    return whole
+
+
+def addition(case: Case) -> Entry:
+    """The limit: `a + b`, sized to read and write as many bytes as the case must."""
+    numbers = sum(len(x.blades) for x in (*case.operands, case.result)) * len(case.result)
+    a, b = np.ones((2, numbers * (1 + case.backward) // 3), "float32")
+    return Entry(jnp.add, [a, b], None)
+
+
+def multivectors(case: Case) -> Entry:
+    return Entry(OURS[case.operation], case.operands, compact)
+
+
+def arrays(case: Case) -> Entry:
+    def through_multivectors(*args: jax.Array) -> jax.Array:
+        pairs = zip(args, case.operands, strict=True)
+        operands = (case.algebra.multivector(a, x.grades) for a, x in pairs)
+        return OURS[case.operation](*operands).to_array(compact=True)
+
+    direct = case.operation == "product"
+    function = case.algebra.geometric_product if direct else through_multivectors
+    return Entry(function, [compact(x) for x in case.operands], np.asarray)
+
+
+def dense(case: Case, times: Callable[..., Any], convert: Callable[..., Any], jit: bool) -> Entry:
+    """Product and sandwich from a product of whole arrays."""
+    signs = convert(np.float32([(-1) ** (k // 2) for k in case.algebra.blade_grades]))
+    functions = {"product": times, "sandwich": lambda x, y: times(times(x, y), x * signs)}
+    args = [convert(padded(x)) for x in case.operands]
+    return Entry(functions[case.operation], args, functools.partial(read_dense, case), jit)
+
+
+def read_dense(case: Case, result: Any) -> np.ndarray:
+    return np.array(result[:256].tolist())[:, case.result.blades]
+
+
+def einsum(case: Case) -> Entry | None:
+    times = functools.partial(case.algebra.geometric_product, method="einsum")
+    return None if case.operation == "exp" else dense(case, times, np.asarray, True)
+
+
+def ezgatr(case: Case) -> Entry | None:
+    if case.algebra != PGA or case.operation == "exp":
+        return None
+    import torch
+    from ezgatr.nn.functional import geometric_product
+
+    return dense(case, geometric_product, torch.from_numpy, False)
+
+
+def torch_ga(case: Case) -> Entry:
+    import torch
+    from torch_ga import GeometricAlgebra
+
+    theirs = GeometricAlgebra([float(square) for square in case.algebra.metric])
+    if case.operation != "exp":
+        return dense(case, theirs.geom_prod, torch.from_numpy, False)
+    exp = functools.partial(theirs.exp, square_scalar_tolerance=None)
+    args = [torch.from_numpy(padded(case.operands[0]))]
+    return Entry(exp, args, functools.partial(read_dense, case), False)
+
+
+@functools.cache
+def kingdon_algebra(algebra: Algebra) -> Any:
+    import kingdon
+
+    return kingdon.Algebra(algebra.p, algebra.q, algebra.r)
+
+
+def kingdon_blades(case: Case, jit: bool = True) -> Entry | None:
+    """kingdon on an array per blade. Its exp needs NumPy, and bivectors that are always simple."""
+    if case.operation == "exp" and (jit or case.algebra.dimension > 3):
+        return None
+    theirs, names = kingdon_algebra(case.algebra), ["e", *case.algebra.blade_names[1:]]
+    apply = {"product": operator.mul, "sandwich": operator.rshift, "exp": lambda x: x.exp()}
+
+    def function(*args: Any) -> list[Any]:
+        operands = [
+            theirs.multivector(list(blades), keys=tuple(names[i] for i in x.blades))
+            for blades, x in zip(args, case.operands, strict=True)
+        ]
+        result = apply[case.operation](*operands)
+        return [getattr(result, names[i]) for i in case.result.blades]
+
+    return Entry(function, [x.components for x in case.operands], lambda y: np.stack(y, -1), jit)
+
+
+def kingdon_arrays(case: Case) -> Entry | None:
+    entry = kingdon_blades(case)
+    return entry and Entry(
+        lambda *args: jnp.stack(entry.function(*(jnp.unstack(a, axis=-1) for a in args)), -1),
+        [compact(x) for x in case.operands],
+        np.asarray,
+    )
+
+
+def kingdon_numpy(case: Case) -> Entry | None:
+    return None if case.backward else kingdon_blades(case, jit=False)
+
+
+@functools.cache
+def clifford_layout(algebra: Algebra) -> Any:
+    import clifford
+
+    return clifford.Layout(list(algebra.metric))
+
+
+def clifford(case: Case) -> Entry | None:
+    if case.backward:
+        return None
+    from clifford import MVArray
+
+    layout = clifford_layout(case.algebra)
+    apply = {"product": operator.mul, "sandwich": lambda x, y: x * y * ~x, "exp": np.exp}
+    args = [MVArray.from_value_array(layout, padded(x).astype(float)) for x in case.operands]
+    return Entry(apply[case.operation], args, lambda y: read_dense(case, y[:256].value), False)
+
+
+CONTENDERS: dict[str, Callable[[Case], Entry | None]] = {
+    "a+b": addition,
+    "geojax": multivectors,
+    "geojax-arrays": arrays,
+    "kingdon-jit": kingdon_blades,
+    "kingdon-jit-arrays": kingdon_arrays,
+    "einsum": einsum,
+    "kingdon-numpy": kingdon_numpy,
+    "torch-ga": torch_ga,
+    "ezgatr": ezgatr,
+    "clifford": clifford,
+}
+
+
+def with_backward(entry: Entry) -> Entry:
+    def in_jax(cotangent: Any, *args: Any) -> Any:
+        result, pull = jax.vjp(entry.function, *args)
+        return result, pull(cotangent)
+
+    def in_torch(cotangent: Any, *args: Any) -> Any:
+        import torch
+
+        result = entry.function(*args)
+        return result, torch.autograd.grad(result, args, cotangent)
+
+    if entry.jit:
+        shapes = jax.eval_shape(entry.function, *entry.args)
+        args = [jax.tree.map(lambda x: np.ones(x.shape, x.dtype), shapes), *entry.args]
+    else:
+        args = [entry.args[0].clone(), *(x.requires_grad_() for x in entry.args)]
+    return Entry(in_jax if entry.jit else in_torch, args, lambda y: entry.read(y[0]), entry.jit)
+
+
+def run(entry: Entry, case: Case) -> dict[str, float]:
+    """Seconds a call, seconds to compile, and the bytes that a call needs beyond its operands."""
+    if case.backward and entry.read:
+        entry = with_backward(entry)
+    function, args, latest = entry.function, entry.args, []
+    if entry.jit:
+        args = jax.block_until_ready(jax.device_put(args))
+        start = time.perf_counter()
+        function = jax.jit(function)
+        memory = function.lower(*args).compile().memory_analysis()
+        compile_seconds = time.perf_counter() - start
+        peak = memory.output_size_in_bytes + memory.temp_size_in_bytes
+
+    def call() -> Any:
+        latest.clear()
+        latest.append(function(*args))
+        return latest[0]
+
+    with memory_growth() as growth:
+        timing = measure(call, budget=0.04, repeats=1 if len(case.result) > 1 << 16 else 3)
+    if not entry.jit:
+        compile_seconds, peak = max(timing.first - timing.median, 0), growth[0]
+    if entry.read:
+        expected = compact(case.result[:256])
+        np.testing.assert_allclose(entry.read(latest[0])[:256], expected, rtol=1e-3, atol=1e-3)
+    return {"seconds": timing.median, "compile_seconds": compile_seconds, "peak_bytes": peak}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--algebras", nargs="+", default=["3,0,0", "3,0,1", "4,1,0"])
+    parser.add_argument("--operations", nargs="+", choices=OURS, default=list(OURS))
+    parser.add_argument("--sizes", nargs="+", type=int, default=[1, 1 << 10, 1 << 16, 1 << 20])
+    modes = ["forward", "backward"]
+    parser.add_argument("--modes", nargs="+", choices=modes, default=modes)
+    parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, default=list(CONTENDERS))
+    parser.add_argument(
+        "--patience", type=float, default=1.0, help="skip a call expected to take more seconds"
+    )
+    parser.add_argument("--csv", type=Path, help="append the rows to this file")
+    options = parser.parse_args()
+    print(f"{'':52}{'us a call':>12}{'ns each':>10}{'compile s':>11}{'peak MB':>9}")
+    for signature, operation, mode in itertools.product(
+        options.algebras, options.operations, options.modes
+    ):
+        algebra, pace = Algebra(*map(int, signature.split(","))), {}
+        sample = OURS[operation](*make_operands(algebra, operation, 4096))
+        for size in sorted(options.sizes):
+            result = sample.map(functools.partial(np.resize, new_shape=size))
+            operands = make_operands(algebra, operation, size)
+            case = Case(algebra, operation, operands, result, mode == "backward")
+            for name in options.contenders:
+                label = f"{signature} {operation} {mode} {size} {name}"
+                if pace.get(name, 0) * size > options.patience:
+                    print(f"{label:52}{'skipped':>12}")
+                elif entry := CONTENDERS[name](case):
+                    row = run(entry, case)
+                    seconds, compile_seconds, peak = row.values()
+                    pace[name] = seconds / size if size > 1 else 0
+                    print(
+                        f"{label:52}{seconds * 1e6:12.1f}{seconds / size * 1e9:10.1f}"
+                        f"{compile_seconds:11.2f}{peak / 1e6:9.1f}"
+                    )
+                    if options.csv:
+                        keys = {"algebra": signature, "operation": operation, "mode": mode}
+                        append_row(options.csv, keys | {"size": size, "contender": name} | row)
+
+
+def append_row(path: Path, row: dict[str, Any]) -> None:
+    with path.open("a", newline="") as file:
+        writer = csv.DictWriter(file, row)
+        if not file.tell():
+            writer.writeheader()
+        writer.writerow(row)
+
+
+if __name__ == "__main__":
+    main()

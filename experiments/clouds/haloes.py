@@ -1,0 +1,42 @@
+"""Halo velocities in the periodic box: GATrErwin, Erwin and the linear fit.
+
+The settings were chosen on the validation clouds.
+"""
+
+import time
+
+import numpy as np
+import study
+
+from geojax import clouds
+from geojax.clouds.evaluation import SYMMETRY_ERRORS
+
+BOX = 1000.0  # Mpc/h
+ROWS = {
+    "GATrErwin": clouds.GATrErwin.preset("smallest", num_neighbours=64),
+    "Erwin": clouds.Erwin.preset("smallest", num_neighbours=64),
+}
+
+
+def main() -> None:
+    options = study.parse(__doc__, "haloes")
+    splits, table = study.read(options, BOX), []
+
+    def add(name: str, scores: dict[str, np.ndarray], minutes: float) -> None:
+        accuracy = [study.spread(scores[key]) for key in ("mse", "rotated_mse")]
+        errors = [f"{np.median(scores[key]):.0e}" for key in SYMMETRY_ERRORS]
+        table.append([name, *accuracy, *errors, f"{minutes:.1f}"])
+
+    for name, model in study.chosen(ROWS, options):
+        scores = study.scores(name, model, splits, options)
+        add(name, scores, scores["seconds"].mean() / 60)
+    start = time.perf_counter()
+    fit = study.linear_fit(splits)
+    minutes = (time.perf_counter() - start) / 60
+    add("linear fit", clouds.evaluate(fit, splits.test), minutes)
+    errors = [key.replace("_", " ") for key in SYMMETRY_ERRORS]
+    study.show(options, ["model", "MSE", "rotated MSE", *errors, "minutes a seed"], table)
+
+
+if __name__ == "__main__":
+    main()
