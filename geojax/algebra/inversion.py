@@ -24,7 +24,9 @@ _STEPS = (((2, 3, 6, 7), (0, 1, 4, 5, 8)), ((1, 4), (0, 5)), ((5,), (0,)))
 def inverse(x: Multivector) -> Multivector:
     """Multiply x down to a scalar where that is possible, and solve a linear system where not."""
     scale = numerics.magnitude(x.metric_components())
-    remainder, cofactor = x / scale, None
+    # XLA would merge two divisions by the scale into one by its square, which can overflow.
+    shrink = jnp.where(scale > 0, 1 / scale, 1)
+    remainder, cofactor = x * shrink, None
     for negated, kept in _STEPS:
         factor = remainder.negate_grades(negated)
         remainder = remainder.product("geometric", factor, kept)
@@ -33,7 +35,7 @@ def inverse(x: Multivector) -> Multivector:
             break
     if cofactor is None or remainder.grades != (0,):
         return _solve(x)
-    return cofactor / remainder.components[0] / scale
+    return cofactor / remainder.components[0] * shrink
 
 
 def _solve(x: Multivector) -> Multivector:

@@ -6,7 +6,6 @@ import signal
 import time
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 pytestmark = pytest.mark.slow
@@ -32,21 +31,23 @@ def test_a_troubled_run_ends_like_a_calm_one(small_run, spawn):
     assert results("troubled") == results("calm")
 
 
-def test_two_hosts_with_one_killed_end_like_one_host(spawn, spawn_pair, tmp_path):
-    words = "laws --tasks cross,two_body --models Scalarization --seeds 3 --epochs 500 --out"
-    command = "-m", "geojax", "--distributed", *words.split(), tmp_path / "pair"
-    first, second = spawn_pair(*command)
-    while not any((tmp_path / "pair").rglob("n100_iid.json")):
-        assert first.poll() is None, first.stdout.read()
+def test_two_hosts_with_one_killed_end_like_two_left_alone(spawn_pair, tmp_path):
+    def start(name):
+        words = "--distributed laws --tasks cross,two_body --models Scalarization --seeds 3 --out"
+        return spawn_pair("-m", "geojax", *words.split(), tmp_path / name)
+
+    survivor, killed = start("troubled")
+    while not any((tmp_path / "troubled").rglob("n100_iid.json")):
+        assert survivor.poll() is None, survivor.stdout.read()
         time.sleep(0.01)
-    for process in second, first:
+    for process in killed, survivor:  # a scheduler ends the job when one of its processes dies
         process.kill()
         process.wait()
-    assert not (tmp_path / "pair" / "results.csv").exists()
+    assert not (tmp_path / "troubled" / "results.csv").exists()
 
-    processes = [*spawn_pair(*command), spawn("-m", "geojax", *words.split(), tmp_path / "one")]
-    outputs = [process.communicate(timeout=300)[0] for process in processes]
-    assert [process.returncode for process in processes] == [0] * 3, outputs
-    assert ["Report:" in output for output in outputs] == [True, False, True]
-    pair, one = ([float(row["nmse"]) for row in results(tmp_path / n)] for n in ("pair", "one"))
-    np.testing.assert_allclose(pair, one, rtol=1e-3)
+    for name in "troubled", "calm":
+        processes = start(name)
+        outputs = [process.communicate(timeout=300)[0] for process in processes]
+        assert [process.returncode for process in processes] == [0, 0], outputs
+        assert ["Report:" in output for output in outputs] == [True, False]
+    assert results(tmp_path / "troubled") == results(tmp_path / "calm")

@@ -76,7 +76,8 @@ def test_the_studies_cover_every_published_cell(reference_dir):
     with (reference_dir / "reference" / "vector_laws_published.csv").open() as file:
         rows = list(csv.DictReader(file))
     for row in rows:
-        names = tuple(row[key] for key in ("study", "task", "model", "split"))
+        split = f"n{row['n_train']}_iid" if row["split"] == "iid" else row["split"]
+        names = row["study"], row["task"], row["model"], split
         assert names in ours
         assert published.lookup(*names).mean == float(row["nmse_mean"])
     assert len(rows) == 363

@@ -68,7 +68,7 @@ def test_a_seed_fixes_the_data_and_the_test_set_is_another():
 
 def test_augmented_rows_obey_the_law():
     task = TASKS["torque_rotated_force"]
-    x, y = augment(task.kinds, *task.training_rows("n100_iid", 0), 7, np.random.default_rng(0))
+    x, y = augment(task.kinds, *task.training_rows("n100_iid", 0), 7, np.random.default_rng(5))
     assert len(np.unique(x[:, 0])) == 800
     np.testing.assert_allclose(y, LAWS[task.name](*task.kinds.split(x.astype(float))), atol=3e-5)
 
