@@ -13,8 +13,8 @@ from geojax.clouds.evaluation import SYMMETRY_ERRORS
 
 BOX = 1000.0  # Mpc/h
 ROWS = {
-    "GATrErwin": clouds.GATrErwin.preset("smallest", num_neighbours=64),
-    "Erwin": clouds.Erwin.preset("smallest", num_neighbours=64),
+    "GATrErwin": clouds.GATrErwin.preset("smallest", num_neighbours=64, message_steps=1),
+    "Erwin": clouds.Erwin.preset("smallest", num_neighbours=64, message_steps=1),
 }
 
 

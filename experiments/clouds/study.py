@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from geojax import clouds, runs
+from geojax.cli import runtime
 from geojax.clouds.data import default_layout
 from geojax.clouds.unet import BallUNet
 from geojax.clouds.units import Units
@@ -28,6 +29,7 @@ def parse(description: str | None, name: str) -> argparse.Namespace:
     parser.add_argument("--rows", type=int, nargs="+", help="only these rows, counted from 0")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--steps", type=int, help="instead of the data set's own budget")
+    runtime.configure(distributed=False)
     return parser.parse_args()
 
 
@@ -46,13 +48,7 @@ def recipe(options: argparse.Namespace, model: BallUNet) -> clouds.Recipe:
     """The published recipe for the benchmark, and a short one for the sample."""
     is_erwin = isinstance(model, clouds.Erwin)
     if not options.data.is_dir():
-        return clouds.Recipe(
-            steps=options.steps or 300,
-            batch_size=2,
-            microbatch=2,
-            learning_rate=3e-3,
-            target_scale=VELOCITY_SCALE,
-        )
+        return clouds.Recipe(steps=options.steps or 200, target_scale=VELOCITY_SCALE)
     return clouds.Recipe(
         steps=options.steps or (5000 if is_erwin else 3000),
         batch_size=8,
@@ -66,7 +62,11 @@ def recipe(options: argparse.Namespace, model: BallUNet) -> clouds.Recipe:
 
 
 def scores(
-    name: str, model: BallUNet, splits: clouds.Splits, options: argparse.Namespace
+    name: str,
+    model: BallUNet,
+    splits: clouds.Splits,
+    options: argparse.Namespace,
+    angles: bool = False,
 ) -> dict[str, np.ndarray]:
     """Train and test one row in a folder of its own, or read the scores that it already holds."""
     plan = recipe(options, model)
@@ -93,7 +93,9 @@ def scores(
             )
             seconds = np.full(options.seeds, (time.perf_counter() - start) / options.seeds)
             found = clouds.evaluate(trained, splits.test, symmetry_clouds=4) | {"seconds": seconds}
-            found |= clouds.axis_rotation_errors(trained, splits.test, ANGLES)
+            if angles:
+                turned = splits.test if options.data.is_dir() else splits.test[:1]
+                found |= clouds.axis_rotation_errors(trained, turned, ANGLES)
             found = {key: values[~trained.run.diverged] for key, values in found.items()}
             folder.write_json("scores.json", found)
     return {key: np.asarray(values) for key, values in found.items()}

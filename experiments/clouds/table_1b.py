@@ -23,7 +23,7 @@ def main() -> None:
         model = clouds.Erwin.preset(
             "smallish", paper=True, rule="axis", angle=90.0, invariant=switches
         )
-        scores = study.scores(name, model, splits, options)
+        scores = study.scores(name, model, splits, options, angles=True)
         errors = [f"{error:.3g}" for error in scores["invariance_error"].mean(0)]
         table.append([name, study.spread(scores["mse"]), *errors, published])
     angles = [f"IE {angle}°" for angle in study.ANGLES]

@@ -17,7 +17,7 @@ def main() -> None:
     options = study.parse(__doc__, "table_2")
     splits, table = study.read(options), []
     for name, (model, published) in study.chosen(ROWS, options):
-        scores = study.scores(name, model, splits, options)
+        scores = study.scores(name, model, splits, options, angles=True)
         accuracy = [study.spread(scores[key]) for key in ("mse", "rotated_mse")]
         errors = [f"{error:.3g}" for error in scores["equivariance_error"].mean(0)]
         table.append([name, *accuracy, *errors, published])

@@ -15,6 +15,7 @@ from jax.typing import ArrayLike
 from geojax.algebra import cayley, exponential, inversion, numerics
 from geojax.algebra.contraction import contract
 from geojax.algebra.layout import BladeArrays, check_same_algebra, compiled, with_common_grades
+from geojax.algebra.sandwich import sandwich
 
 
 @jax.tree_util.register_dataclass
@@ -272,8 +273,7 @@ class Multivector(BladeArrays):
             if self.algebra.q:
                 image = image * jnp.where(self.squared_norm() < 0, -1, 1)
             parts.append((self.odd(), image))
-        images = [(x * y).product("geometric", ~x, other.grades) for x, y in parts]
-        return functools.reduce(Multivector.__add__, images).grade(*other.grades)
+        return functools.reduce(Multivector.__add__, (sandwich(x, y) for x, y in parts))
 
 
 Operand = Multivector | ArrayLike

@@ -13,6 +13,7 @@ COS_SERIES = tuple((-1) ** k / math.factorial(2 * k) for k in range(12))
 SINC_SERIES = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(12))
 ATANC_SERIES = tuple((-1) ** k / (2 * k + 1) for k in range(18))
 ATANC_RADIUS = 0.05
+_SHORT_PI = 3.140625  # so few digits that its multiples are exact
 
 
 def needed_terms(series: Sequence[float], like: Array) -> Sequence[float]:
@@ -58,18 +59,21 @@ def cos_sinc(t: Array, hyperbolic: bool = False) -> tuple[Array, Array]:
         >>> cos_sinc(jnp.array(0.0))
         (Array(1., dtype=float32...), Array(1., dtype=float32...))
     """
-    small = jnp.abs(t) < 1
+    # One series serves every angle, less its half turns. Unlike XLA's sine, it vectorises on a CPU.
+    small = jnp.abs(t) < 2
     angle = jnp.sqrt(jnp.where(small, 1, jnp.abs(t)))
-    cos, sin = jnp.cos(angle), jnp.sin(angle)
+    halves = jnp.round(angle * (1 / math.pi))
+    rest = jnp.clip(angle - halves * _SHORT_PI - halves * (math.pi - _SHORT_PI), -2, 2)
+    sign = jnp.where(2 * jnp.floor(halves / 2) == halves, 1, -1).astype(t.dtype)
+    square = jnp.where(small, t, rest * rest)
+    cos = sign * polynomial(COS_SERIES, square)
+    sinc = polynomial(SINC_SERIES, square) * jnp.where(small, 1, sign * rest / angle)
     if hyperbolic:
-        growth = jnp.exp(jnp.where(t < 0, angle, 0))
-        cos = jnp.where(t < 0, (growth + 1 / growth) / 2, cos)
-        sin = jnp.where(t < 0, (growth - 1 / growth) / 2, sin)
-    near = jnp.where(small, t, 0)
-    return (
-        jnp.where(small, polynomial(COS_SERIES, near), cos),
-        jnp.where(small, polynomial(SINC_SERIES, near), sin / angle),
-    )
+        boost = (t < 0) & ~small
+        growth = jnp.exp(jnp.where(boost, angle, 0))
+        cos = jnp.where(boost, (growth + 1 / growth) / 2, cos)
+        sinc = jnp.where(boost, (growth - 1 / growth) / (2 * angle), sinc)
+    return cos, sinc
 
 
 def atanc(t: Array, adjacent: Array, hyperbolic: bool = False) -> Array:

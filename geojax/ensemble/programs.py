@@ -46,7 +46,10 @@ def _either(own: Tree, shared: Tree) -> Tree:
     return shared if own is None else own
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+# It runs once, and optimising a random generator for every array would take seconds.
+@functools.partial(
+    jax.jit, static_argnums=(0, 1), compiler_options={"xla_backend_optimization_level": 0}
+)
 def start(
     recipe: Recipe, layout: Layout, identity: Identity, variables: Tree, own: Tree, shared: Tree
 ) -> State:
@@ -61,7 +64,9 @@ def start(
     return layout.over_members(one, (identity, variables, own), shared)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+@functools.partial(
+    jax.jit, static_argnums=(0, 1, 2), compiler_options={"xla_cpu_prefer_vector_width": 512}
+)
 def advance(
     recipe: Recipe,
     layout: Layout,

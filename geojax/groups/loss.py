@@ -227,6 +227,7 @@ def _sum(terms: Iterable[Array]) -> Array:
 
 def _add_rows(array: Array, start: int | Array, rows: Array) -> Array:
     if isinstance(start, int):
+        rows = lax.optimization_barrier(rows)  # fused into the padding, its sum would not vectorise
         return array + jnp.pad(rows, ((start, len(array) - start - len(rows)), (0, 0)))
     current = lax.dynamic_slice_in_dim(array, start, len(rows))
     return lax.dynamic_update_slice_in_dim(array, current + rows, start, axis=0)

@@ -9,11 +9,6 @@ import jax.numpy as jnp
 from jax import Array
 
 
-def on_cpu() -> bool:
-    """Whether to arrange work for a CPU. Either arrangement gives the same result on any device."""
-    return jax.default_backend() == "cpu"
-
-
 def in_chunks(
     function: Callable[..., Any], rows: Any, *others: Any, most: int, axis: int = 0
 ) -> Any:
@@ -31,7 +26,7 @@ def in_chunks(
     """
     count = jax.tree.leaves(rows)[0].shape[axis]
     chunks = -(-count // max(most, 1))
-    if chunks <= 1 or not on_cpu():
+    if chunks <= 1 or jax.default_backend() != "cpu":
         return function(rows, *others)
     size = -(-count // chunks)
 

@@ -4,33 +4,48 @@ import functools
 
 import flax.linen as nn
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import DTypeLike
 from jaxtyping import Bool, Float
 
+from geojax.algebra import Table, contract
 from geojax.algebra.numerics import safe_sqrt
 from geojax.nn.ball_attention import slope_init
 from geojax.nn.gatr_linear import EquiLinear
-from geojax.nn.tokens import Tokens, planes, row
+from geojax.nn.tokens import Tokens, planes
 
-_INNER_BLADES = ("1", "e1", "e2", "e3", "e12", "e13", "e23")
+
+def _distance_tables() -> tuple[Table, Table]:
+    """Five quadratic features of a homogeneous point (a, b), for queries and for keys.
+
+    Their dot product is `-|b' a - b a'|^2`, which for unit points is minus the squared distance.
+    """
+    squared, weight, mixed = np.diag([1.0, 1, 1, 0]), np.diag([0.0, 0, 0, 1]), np.zeros((3, 4, 4))
+    mixed[range(3), range(3), 3] = 1
+    query, key = (
+        np.stack([squared, weight, *mixed], -1),
+        np.stack([-weight, -squared, *2 * mixed], -1),
+    )
+    return Table.from_dense(query), Table.from_dense(key)
+
+
+_QUERY_TABLE, _KEY_TABLE = _distance_tables()
 
 
 def _invariant_rows(tokens: Tokens, epsilon: float, distance_weights: Array | None) -> Array:
     """Rows whose dot product is a logit: of queries if given `distance_weights`, else of keys."""
-    blades = jnp.split(tokens.blades.reshape(16 * tokens.channels, -1), 16)
-    weight = blades[row("e123")]
-    inverse = weight / (weight**2 + epsilon)
-    a, b = [blades[row(name)] * inverse for name in ("e012", "e013", "e023")], weight * inverse
-    # The squared distance of two homogeneous points (a, b) is a dot product of five features each.
-    squared = sum(x * x for x in a)
-    if distance_weights is None:
-        distance = [-b * b, -squared, *(2 * x * b for x in a)]
-    else:
-        weights = distance_weights.reshape(-1, 1)
-        distance = [weights * x for x in (squared, b * b, *(x * b for x in a))]
-    inner = [blades[row(name)] for name in _INNER_BLADES]
-    return jnp.concatenate([*inner, *distance, tokens.features])
+    # Blades come in pairs, without e0 and with it. The last pair starts with e123.
+    pairs = tokens.blades.reshape(8, 2, tokens.channels, -1)
+    inner, weight = pairs[:7, 0], pairs[7:, 0]
+    point = jnp.concatenate([pairs[4:7, 1], weight]) * (weight / (weight**2 + epsilon))
+    table = _KEY_TABLE if distance_weights is None else _QUERY_TABLE
+    distance = contract(table, point, point, axis=0, method="unrolled")
+    if distance_weights is not None:
+        distance *= distance_weights.reshape(-1, 1)
+    return jnp.concatenate(
+        [lax.collapse(inner, 0, 2), lax.collapse(distance, 0, 2), tokens.features]
+    )
 
 
 def _attend(

@@ -120,8 +120,7 @@ class GeoMLP(nn.Module):
         )
         left = linear(hidden, name="left")(tokens).blades
         right = linear(hidden, 0, ("almost_unit_scalar", "default"), name="right")(tokens).blades
-        factors = (x.reshape(32, hidden // 2, -1) for x in (left, right))
-        left, right = factors
+        left, right = (x.reshape(32, hidden // 2, -1) for x in (left, right))
         scale = jnp.where((np.arange(32) % 2 == 0)[:, None, None], 1, reference)
         products = contract(_paired_table(), left, right * scale, axis=0)
         tokens = tokens.replace(blades=products.reshape(16, hidden, -1))

@@ -8,12 +8,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from geojax.nn.chunks import in_chunks, on_cpu
+from geojax.nn.chunks import in_chunks
 from geojax.nn.groups import Groups
 from geojax.nn.reorder import inverse, permute, regroup, take
 
 CHUNK_LOGITS = 1 << 19  # few enough for the cache, and enough to share between cores
-UNROLL = False
 
 
 class Stage(nn.Module):
@@ -94,5 +93,4 @@ def _run(
         return tokens if move is None else permute(tokens, *move, axis), None
 
     body = jax.checkpoint(step) if remat else step
-    unroll = UNROLL and not on_cpu()
-    return jax.lax.scan(body, tokens, (weights, jnp.stack(layouts), moves), unroll=unroll)[0]
+    return jax.lax.scan(body, tokens, (weights, jnp.stack(layouts), moves))[0]

@@ -13,7 +13,7 @@ from jaxtyping import Array
 
 from geojax.laws.models.rotor import UNIT_WEIGHTS, unit_rows
 
-STRENGTH = 0.04
+STRENGTH = 0.1
 # Weights well below this size pay in proportion to it, and larger ones by their logarithm.
 _KNEE = 0.3
 # The price of a weight, by how its name starts; any other costs 1. A further term is dear, and a
