@@ -97,7 +97,7 @@ def _checked_levels(
     if len(sizes) != len(strides) + 1:
         raise ValueError(f"{len(sizes)} ball sizes need {len(sizes) - 1} strides, not {strides}")
     for name, values, least in (("ball sizes", sizes, 2), ("strides", strides, 1)):
-        if not all(isinstance(value, Integral) and value >= least for value in values):
+        if not all(isinstance(value, Integral) and int(value) >= least for value in values):
             raise ValueError(f"{name} must be whole numbers of at least {least}, not {values}")
         if strides and any(value & (value - 1) for value in values):
             raise ValueError(f"with several levels, {name} must be powers of two, not {values}")

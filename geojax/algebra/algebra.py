@@ -185,7 +185,7 @@ class Algebra:
         if isinstance(coefficients, Multivector):
             raise ValueError("Expected an array of coefficients; got a Multivector.")
         kept = range(self.dimension + 1) if grades is None else sorted(set(grades))
-        array = (
+        array: Any = (
             jnp.asarray(coefficients) if isinstance(coefficients, list | tuple) else coefficients
         )
         return _unstack(self, tuple(kept), array)

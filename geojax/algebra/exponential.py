@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -73,10 +73,10 @@ def _exp_by_squaring(x: Multivector) -> Multivector:
     scaled = jnp.ldexp(jnp.stack(x.components), -squarings)
     degree = (19 if x.dtype == jnp.float64 else 11) + algebra.r
 
-    def horner(total: Array, k: Array) -> tuple[Array, None]:
+    def horner(total: Array, k: Any) -> tuple[Array, None]:
         return (scaled + contract(table, scaled, total, axis=0)) / k, None
 
-    def square(total: Array, k: Array) -> tuple[Array, None]:
+    def square(total: Array, k: Any) -> tuple[Array, None]:
         def squared() -> Array:
             return jnp.where(
                 k < squarings, 2 * total + contract(table, total, total, axis=0), total

@@ -30,7 +30,7 @@ def _sums(table: Table, blades: list[list[Array]]) -> list[Array]:
     totals: dict[int, Array] = {}
     terms = zip(table.indices.tolist(), table.values.tolist(), strict=True)
     for (*sources, target), value in terms:
-        term = functools.reduce(lax.mul, map(operator.getitem, blades, sources))
+        term = functools.reduce(lax.mul, [x[i] for x, i in zip(blades, sources, strict=True)])
         if abs(value) != 1:
             term = lax.mul(term, np.asarray(abs(value), term.dtype))
         if target in totals:
@@ -124,8 +124,8 @@ def _take(x: Array, positions: NDArray, axis: int) -> Array:
 
 
 def _terms(sources: NDArray, values: NDArray, axis: int, operands: tuple[Array, ...]) -> Array:
-    scale = values.reshape(values.shape + (1,) * (operands[0].ndim - axis - 1))
-    scale = scale.reshape((1,) * axis + scale.shape).astype(operands[0].dtype)
+    shape = (1,) * axis + values.shape + (1,) * (operands[0].ndim - axis - 1)
+    scale = values.reshape(shape).astype(operands[0].dtype)
     factors = [_take(x, positions, axis) for x, positions in zip(operands, sources, strict=True)]
     return functools.reduce(operator.mul, factors) * scale
 

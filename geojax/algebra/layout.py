@@ -23,7 +23,7 @@ Stored = TypeVar("Stored", bound="BladeArrays")
 
 def compiled(*static: str) -> Callable[[Function], Function]:
     """`jax.jit` with the named arguments static, so that a call outside jit is one dispatch."""
-    return lambda function: cast(Function, jax.jit(function, static_argnames=static))
+    return cast(Any, functools.partial(jax.jit, static_argnames=static))
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -139,7 +139,7 @@ class BladeArrays:
         )
 
     @compiled("pattern")
-    def _index(self, pattern: tuple[Any, ...], positions: list[Array]) -> Self:
+    def _index(self, pattern: tuple[Any, ...], positions: list[Any]) -> Self:
         given = iter(positions)
         index = tuple(
             slice(*kind) if isinstance(kind, tuple) else next(given) if kind == "position" else kind

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Callable, Collection, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -102,7 +103,7 @@ class Multivector(BladeArrays):
     __and__ = regressive_product
 
     @compiled()
-    def __rmul__(self, scalar: ArrayLike) -> Multivector:
+    def __rmul__(self, scalar: Any) -> Multivector:
         return self._lift(scalar) * self
 
     __rxor__ = __rmul__
@@ -130,7 +131,7 @@ class Multivector(BladeArrays):
         return self + -self._lift(other)
 
     @compiled()
-    def __rsub__(self, scalar: ArrayLike) -> Multivector:
+    def __rsub__(self, scalar: Any) -> Multivector:
         return -self + scalar
 
     @compiled()
@@ -140,7 +141,7 @@ class Multivector(BladeArrays):
         return self.map(lambda x: x / other)
 
     @compiled()
-    def __rtruediv__(self, scalar: ArrayLike) -> Multivector:
+    def __rtruediv__(self, scalar: Any) -> Multivector:
         return self.inverse() * scalar
 
     @compiled("grades")

@@ -30,8 +30,8 @@ class Table:
         if len(self.shape) < 2:
             raise ValueError(f"A table needs an operand axis and a result axis; got {self.shape}.")
         positions = np.asarray(indices, np.intp).reshape(-1, len(self.shape))
-        flat = np.ravel_multi_index(tuple(positions.T), self.shape)
-        flat, slot = np.unique(flat, return_inverse=True)
+        places = np.ravel_multi_index(tuple(positions.T), self.shape)
+        flat, slot = np.unique(places, return_inverse=True)
         totals = np.bincount(slot, np.asarray(values, float), len(flat))
         self.indices = np.stack(np.unravel_index(flat[totals != 0], self.shape), axis=-1)
         self.values = totals[totals != 0]

@@ -14,8 +14,7 @@ import ball_tree
 from geojax import clouds, ensemble, groups, laws
 from geojax.algebra import Algebra, Multivector
 from geojax.bench.workload import Call, Workload, matmul_flops
-from geojax.nn import GATrBlock, Tokens
-from geojax.nn.clifford import CliffordLinear, WeightedGeometricProduct
+from geojax.nn import CliffordLinear, GATrBlock, Tokens, WeightedGeometricProduct
 
 _PGA = Algebra(3, 0, 1)
 
@@ -28,7 +27,7 @@ def _multivectors(algebra: Algebra, *shape: int) -> Multivector:
     return algebra.multivector(_normal(*shape, algebra.size))
 
 
-def _backward(model: nn.Module, *args: Any, **kwargs: Any) -> Call:
+def backward(model: nn.Module, *args: Any, **kwargs: Any) -> Call:
     """The gradient of a model's squared outputs with respect to its weights."""
 
     def loss(variables: Any, args: Any, kwargs: Any) -> jax.Array:
@@ -65,12 +64,12 @@ def _products(large: bool) -> Iterator[Workload]:
 
 def _layers(large: bool) -> Iterator[Workload]:
     def clifford(layer: Any) -> Call:
-        return _backward(layer, _multivectors(layer.algebra, n, 32))
+        return backward(layer, _multivectors(layer.algebra, n, 32))
 
     def block() -> Call:
         shape = n // 128, 128
         tokens = Tokens.from_arrays(_normal(*shape, 16, 16), _normal(*shape, 16))
-        return _backward(GATrBlock(heads=4), tokens, np.float32(1))
+        return backward(GATrBlock(heads=4), tokens, np.float32(1))
 
     n = 1 << (17 if large else 12)
     for layer in (CliffordLinear(Algebra(3, 0), 32), WeightedGeometricProduct(Algebra(3, 0))):
@@ -93,7 +92,7 @@ def _clouds(large: bool) -> Iterator[Workload]:
     def step(model: clouds.Erwin | clouds.GATrErwin) -> Call:
         positions = _normal(batch, 5000, 3)
         tree, neighbours = model.prepare(positions)
-        return _backward(model, positions, tree=tree, neighbours=neighbours)
+        return backward(model, positions, tree=tree, neighbours=neighbours)
 
     batch = 16 if large else 1
     for kind, preset in ((clouds.Erwin, "smallish"), (clouds.GATrErwin, "smaller")):

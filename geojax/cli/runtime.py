@@ -13,10 +13,11 @@ def configure(distributed: bool) -> None:
     import jax
     import platformdirs
 
-    if jax.config.jax_num_cpu_devices < 0 and "device_count" not in os.environ.get("XLA_FLAGS", ""):
+    settings, flags = jax.config.values, os.environ.get("XLA_FLAGS", "")
+    if settings["jax_num_cpu_devices"] < 0 and "device_count" not in flags:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         jax.config.update("jax_num_cpu_devices", cores)
-    if jax.config.jax_compilation_cache_dir is None:
+    if settings["jax_compilation_cache_dir"] is None:
         cache = platformdirs.user_cache_path("geojax") / "xla"
         jax.config.update("jax_compilation_cache_dir", str(cache))
     if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:

@@ -113,7 +113,8 @@ class Encoding:
         """The inverse of `to_json`."""
         units = saved["units"]
         features, targets = Scales(**units["features"]), Scales(**units["targets"])
-        return cls(**saved | {"units": Units(units["length"], features, targets)})
+        others = {name: value for name, value in saved.items() if name != "units"}
+        return cls(Units(units["length"], features, targets), **others)
 
     def _check_features(self, cloud: Cloud) -> None:
         found = cloud.positions.shape[1], *_channels(cloud.features)

@@ -182,7 +182,7 @@ class GATrErwin(BallUNet):
         """Pass the invariant messages, then the vector ones."""
         graph = cloud.neighbours
         lengths = safe_norm(cloud.edge_offsets)
-        cutoff = self.cutoff or self.radius
+        cutoff: Array | float | None = self.cutoff or self.radius
         if cutoff is None:
             fitted = _CUTOFF_MARGIN * masked_mean(lengths.max(-1), cloud.mask, 1)
             cutoff = _positive(fitted)[:, None, None]

@@ -20,7 +20,7 @@ class Records(NamedTuple):
         best: the variables with the lowest validation loss at a multiple of `Validation.every`.
     """
 
-    index: np.ndarray
+    index: np.ndarray  # type: ignore[assignment]
     state: State
     history: dict[str, np.ndarray]
     observed: dict[str, Tree]

@@ -4,7 +4,7 @@ import functools
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import flax.linen as nn
 import jax
@@ -15,7 +15,7 @@ from geojax.ensemble import trees
 from geojax.ensemble.member import Hyperparameters, Loss, Member
 from geojax.ensemble.trees import Tree
 
-Optimizer = optax.GradientTransformation | Callable[..., optax.GradientTransformation]
+Optimizer: TypeAlias = optax.GradientTransformation | Callable[..., optax.GradientTransformation]
 Metrics = dict[str, jax.Array]
 
 

@@ -113,7 +113,8 @@ class Run:
 
         def footprint() -> int:
             batch = forms.example(data, int(self.seeds[0]))
-            return programs.footprint(probe, *trees.take(members, 0), batch)
+            identity, variables = trees.take(members, 0)
+            return programs.footprint(probe, identity, variables, batch)
 
         layout = Layout.choose(len(self), jax.local_devices(), footprint, group_size)
         step, results = np.int32(self.losses.shape[1]), []

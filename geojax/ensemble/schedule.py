@@ -94,8 +94,8 @@ class Schedule:
                 total = job.members * job.steps
                 self._callback(Progress(self._done, total, wave.index, wave.step, metrics))
             block = int(np.clip(_BLOCK_SECONDS * count / (now - began + 1e-9), 1, 1 << 20))
-            can_wait = self._folder is None or now - self._saved < self._interval
-            self._block, can_wait, go_on = layout.agree(block, can_wait, not self._signals)
+            recent = self._folder is None or now - self._saved < self._interval
+            self._block, can_wait, go_on = layout.agree(block, recent, not self._signals)
             if not (can_wait and go_on):
                 self._save([wave.cohort(), *list(self._waiting)[1:]])
             if not go_on:

@@ -12,7 +12,7 @@ from geojax.ensemble.cohort import Cohort, Records, improves
 from geojax.ensemble.job import Job
 from geojax.ensemble.layout import Layout
 from geojax.ensemble.member import Member
-from geojax.ensemble.recipe import ByValue, split_loss
+from geojax.ensemble.recipe import ByValue, State, split_loss
 from geojax.ensemble.trees import Tree
 
 
@@ -34,6 +34,8 @@ class _Measure(ByValue):
 
 class Wave:
     """Trains up to `layout.wave_size` members: new ones, given by index, or a stored cohort."""
+
+    _state: State
 
     def __init__(self, job: Job, layout: Layout, members: np.ndarray | Cohort) -> None:
         self._job, self._layout = job, layout

@@ -223,7 +223,7 @@ class Spectrum:
             "alignment": self.average(self.signed_alignment.mean(axis=-1)).mean,
             "aligned": self.average(self.residual < ALIGNED_RESIDUAL).mean,
             "rank_ratio": self.average(self.rank_ratio.mean(axis=-1), matrices).mean,
-            "rank_one": self.average((self.rank_ratio < RANK_ONE).all(axis=-1), matrices).mean,
+            "rank_one": self.average(self.rank_ratio.max(axis=-1) < RANK_ONE, matrices).mean,
             "phase_error": self.average(self.phase_error, scalars).mean,
             "phase_aligned": self.average(self.phase_error < ALIGNED_PHASE, scalars).mean,
         }

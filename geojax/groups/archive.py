@@ -45,7 +45,7 @@ def save(
 def load(path: Path, group: Group, config: Config) -> dict[str, Any]:
     """The stored attributes by name, if they belong to this group and network."""
     try:
-        with np.lib.npyio.NpzFile(path) as file:
+        with path.open("rb") as stream, np.lib.npyio.NpzFile(stream) as file:
             tree = traverse_util.unflatten_dict(dict(file), sep="/")
         version, table, stored = int(tree["format"]), tree["table"], json.loads(str(tree["config"]))
     except (zipfile.BadZipFile, KeyError, ValueError) as error:

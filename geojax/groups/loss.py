@@ -16,7 +16,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int
 
 from geojax.groups.network import ACTIVATIONS, scaled_layers
 
@@ -69,7 +69,7 @@ def choose_tiling(order: int, width: int, shared: bool) -> Tiling:
 
 def table_loss(
     params: Mapping[str, Array],
-    table: Int[Array, "order order"],
+    table: Int[ArrayLike, "order order"],
     activation: str = "Quad",
     tiling: Tiling | None = None,
 ) -> Score:
@@ -78,7 +78,7 @@ def table_loss(
     A shared embedding needs a symmetric table.
     """
     embeddings, readout = scaled_layers(params)
-    tiling = tiling or choose_tiling(*readout.shape, shared=len(embeddings) == 1)
+    tiling = tiling or choose_tiling(len(readout), readout.shape[1], shared=len(embeddings) == 1)
     return _score(activation, tiling, embeddings, readout, jnp.asarray(table))
 
 

@@ -162,7 +162,7 @@ class Findings:
         times = np.unique(np.linspace(0, count - 1, _MAX_TIMES).astype(int))
         steps, snapshots = history.snapshot_steps[times], history.snapshots[:, times]
         if stage == 1 and self.config.stage1_small_logit:
-            _, excess, accuracy = self.trainer.evaluate(snapshots)
+            _, excess, accuracy = map(np.asarray, self.trainer.evaluate(snapshots))
         else:
             _, *last = self.trainer.evaluate(snapshots[:, -1:])
             excess, accuracy = (

@@ -125,7 +125,7 @@ def _indices(rows: list[_Row]) -> tuple[np.ndarray, list[str]]:
                 "closure",
                 f"{g} * {column_names[h]} = {cells[h]!r} on line {row.line}, which is not one "
                 f"of the elements {column_names[0]} .. {column_names[-1]}",
-                (index[g], h),
+                (index[g], int(h)),
             )
     return table, column_names
 

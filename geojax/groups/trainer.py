@@ -67,7 +67,11 @@ class SphericalTrainer:
         self._checkpoint_dir, self._callback = checkpoint_dir, callback
         shared = embedding_is_shared(self.group, config.share_embed)
         self._check_memory(shared)
-        options = {"kind": config.init_type, "sphere": config.sphere, "scale": config.init_scale}
+        options: dict[str, Any] = {
+            "kind": config.init_type,
+            "sphere": config.sphere,
+            "scale": config.init_scale,
+        }
         drawn = [
             initial_weights(self.group, config.width, seed, shared=shared, **options).to_params()
             for seed in self.seeds
@@ -234,8 +238,13 @@ class SphericalTrainer:
         count = len(self.seeds)
         weights = self.model if self.model.batch_shape else self.model[None]
         scores = [np.zeros((count, 0, *shape)) for shape in ((), (), (), (2,), (4,))]
-        diverged, steps = np.zeros(count, bool), np.zeros(0, int)
-        return self._history(Records(*scores, diverged, steps, weights[:, None][:, :0]))
+        fields: list[Any] = [
+            *scores,
+            np.zeros(count, bool),
+            np.zeros(0, int),
+            weights[:, None][:, :0],
+        ]
+        return self._history(Records(*fields))
 
     def _check_memory(self, shared: bool) -> None:
         config, order, seeds = self.config, self.group.order, self.config.num_seeds or 1

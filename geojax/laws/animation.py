@@ -1,6 +1,7 @@
 """Drawing the demo."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.animation import FuncAnimation, PillowWriter
@@ -23,7 +24,7 @@ def save_animation(trajectories: Trajectories, path: Path) -> None:
 
     paths = {"exact": exact, **predicted}
     colours = dict(zip(paths, ["black", *(f"C{i}" for i in range(len(predicted)))], strict=True))
-    arrows = {}
+    arrows: dict[str, Any] = {}
     for name, points in paths.items():
         scene.plot(
             *np.vstack([points, points[:1]]).T, color=colours[name], linewidth=0.8, alpha=0.6

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 from matplotlib import colormaps
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -22,7 +23,7 @@ def _colours(cells: Sequence[Summary]) -> dict[str, tuple[float, ...]]:
 
 
 def _finish(figure: Figure, panels: Iterable[Axes]) -> Figure:
-    entries = {}
+    entries: dict[str, Artist] = {}
     for axes in panels:
         axes.axhline(1, color="black", linestyle="--", linewidth=0.8)
         axes.set_yscale("log")
@@ -30,7 +31,7 @@ def _finish(figure: Figure, panels: Iterable[Axes]) -> Figure:
         axes.spines[["top", "right"]].set_visible(False)
         handles, labels = axes.get_legend_handles_labels()
         entries |= dict(zip(labels, handles, strict=True))
-    figure.legend(entries.values(), entries, loc="outside right upper", frameon=False)
+    figure.legend(entries.values(), list(entries), loc="outside right upper", frameon=False)
     return figure
 
 

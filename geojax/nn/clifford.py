@@ -8,6 +8,7 @@ orthogonal group O(p, q, r), applied to every channel, and have finite gradients
 import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -147,9 +148,9 @@ class _ProductLayer(_CliffordLayer, kw_only=True):
     precision: PrecisionLike = "highest"
 
     def transform(self, x: Multivector) -> Multivector:
-        types = {"dtype": x.dtype, "param_dtype": self.param_dtype}
+        types: dict[str, Any] = {"dtype": x.dtype, "param_dtype": self.param_dtype}
         linear = functools.partial(CliffordLinear, self.algebra, precision=self.precision, **types)
-        right = linear(x.shape[-1], use_bias=False, name="right")(x)
+        right = linear(features=x.shape[-1], use_bias=False, name="right")(x)
         if self.normalize:
             right = CliffordGradeNorm(self.algebra, name="norm", **types)(right)
         reached = self.algebra.table("geometric", x.blades, x.blades).support()
@@ -158,7 +159,11 @@ class _ProductLayer(_CliffordLayer, kw_only=True):
             "geometric", x.blades, x.blades, self.algebra.blade_indices(*grades)
         )
         y = Multivector(self.algebra, grades, self.product(x, right, table, paths, grades))
-        return (y + linear(y.shape[-1], name="linear")(x)) / math.sqrt(2) if self.first_order else y
+        return (
+            (y + linear(features=y.shape[-1], name="linear")(x)) / math.sqrt(2)
+            if self.first_order
+            else y
+        )
 
 
 class WeightedGeometricProduct(_ProductLayer):

@@ -34,7 +34,7 @@ def equi_norm(tokens: Tokens) -> Tokens:
     euclidean = x.reshape(8, 2, *x.shape[1:])[:, 0]
     squared_norm = jnp.square(euclidean).sum((0, 1)) / tokens.channels
     if len(s):
-        s = jax.nn.standardize(s, axis=0, epsilon=1e-5, algorithm="stable")
+        s = jax.nn.standardize(s, axis=0, variance=s.var(0, keepdims=True), epsilon=1e-5)
     return Tokens(x * lax.rsqrt(jnp.maximum(squared_norm, NORM_FLOOR)), s)
 
 

@@ -49,7 +49,7 @@ class MessagePassing(nn.Module):
         neighbours: Neighbours,
         weights: Float[Array, "batch n k"] | None = None,
         return_messages: bool = False,
-    ) -> Array | tuple[Array, Array]:
+    ) -> Any:
         """Update `h`. `weights` multiply the messages, as a smooth cutoff does.
 
         With `return_messages`, also return the last step's messages `(batch, n, k, c)`.

@@ -90,7 +90,7 @@ def _run(
             axis=axis,
         )
         tokens = regroup(tokens, 2, (batch, balls * slots), axis)
-        return tokens if move is None else permute(tokens, *move, axis), None
+        return tokens if move is None else permute(tokens, move[0], move[1], axis), None
 
     body = jax.checkpoint(step) if remat else step
     return jax.lax.scan(body, tokens, (weights, jnp.stack(layouts), moves))[0]

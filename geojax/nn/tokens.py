@@ -27,8 +27,7 @@ def row(blade: str) -> int:
     return BLADES.index(PGA.blade_names.index(blade))
 
 
-@struct.dataclass
-class Tokens:
+class Tokens(struct.PyTreeNode):
     """An array of tokens, each with C multivectors of Cl(3,0,1) and S scalars. A pytree.
 
     The tokens' own axes come last, so that every layer works on long contiguous rows. Go in and

@@ -3,6 +3,7 @@
 import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
+from flax.typing import PrecisionLike
 from jax import Array, lax
 from jaxtyping import Float
 
@@ -53,7 +54,7 @@ class VectorMessages(nn.Module):
     """
 
     channels: int = 4
-    precision: lax.PrecisionLike = "highest"
+    precision: PrecisionLike = "highest"
 
     @nn.compact
     def __call__(

@@ -103,7 +103,7 @@ def fit(
                 if progress is not None:
                     progress(number + now.done / now.total, len(methods))
 
-            checkpoints = folder and folder.path / "checkpoints" / method.name
+            checkpoints = folder.path / "checkpoints" / method.name if folder else None
             run = training.train(method, encoding.kinds, data, seeds, steps, checkpoints, tell)
             scores.append(training.score(method.name, run, data))
             trained[method.name] = jax.tree.map(
