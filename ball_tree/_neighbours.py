@@ -136,7 +136,7 @@ def _traced_search(points: Array, mask: Array, cell: Array | None, limit: float,
             offsets = offsets if box is None else nearest_image(offsets, box)
             squares = sum(component**2 for component in offsets.T)
             allowed = real & real[receiver] & (jnp.arange(n) != receiver) & (squares < limit**2)
-            closeness, senders = jax.lax.top_k(jnp.where(allowed, -squares, -jnp.inf), min(k, n))
+            closeness, senders = _top_k(jnp.where(allowed, -squares, -jnp.inf), min(k, n))
             return jnp.where(closeness > -jnp.inf, senders, -1)
 
         # Whole chunks, so that no remainder is compiled a second time.
@@ -146,6 +146,24 @@ def _traced_search(points: Array, mask: Array, cell: Array | None, limit: float,
 
     index = jax.lax.map(search_cloud, (points, mask, cell))
     return jnp.pad(index, ((0, 0), (0, 0), (0, k - index.shape[-1])), constant_values=-1)
+
+
+def _top_k(values: Array, k: int) -> tuple[Array, Array]:
+    """`lax.top_k` of values that are not positive. XLA's own is quick only in float32."""
+    if values.dtype == jnp.float32:
+        return jax.lax.top_k(values, k)
+    finite = values > -jnp.inf
+    scale = jnp.max(-values, where=finite, initial=jnp.finfo(values.dtype).tiny)
+
+    def largest(x: Array) -> Array:
+        # Without the barrier, XLA merges what follows into its sort and then misses the fast form.
+        return jax.lax.optimization_barrier(jax.lax.top_k((x / scale).astype(jnp.float32), k))[1]
+
+    rough = largest(values)
+    # Measured from the last of those, close rivals differ in float32 too.
+    places = largest(values - jnp.nan_to_num(values[rough[-1]], neginf=0))
+    places = places[jnp.argsort(-values[places])]
+    return values[places], places
 
 
 def _host_search(points: np.ndarray, k: int, cell: np.ndarray | None, limit: float) -> np.ndarray:

@@ -80,8 +80,14 @@ def audit(options: argparse.Namespace) -> None:
             process(f"{cache} cache", "-m", "geojax", "laws", *seeds, "--out", f"{scratch}/{cache}")
         if options.upstream:
             tasks = ",".join(map(str, laws.STUDIES["core"].tasks))
-            words = "--tasks", tasks, "--epochs", 200, *seeds, "--out", f"{scratch}/theirs.json"
-            process("PyTorch", "run_audit.py", *words, folder=options.upstream)
+            words = "--tasks", tasks, "--epochs", 200, "--seeds", options.upstream_seeds
+            words += "--out", f"{scratch}/theirs.json"
+            process(
+                f"PyTorch, {options.upstream_seeds} seeds",
+                "run_audit.py",
+                *words,
+                folder=options.upstream,
+            )
 
 
 def main() -> None:
@@ -91,6 +97,7 @@ def main() -> None:
     parser.add_argument("--upstream", type=Path)
     parser.add_argument("--models", default=MODELS)
     parser.add_argument("--seeds", type=int)
+    parser.add_argument("--upstream-seeds", type=int, default=5, help="for `audit`")
     parser.add_argument("--epochs", type=int, default=200, help="for `members`")
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()

@@ -24,16 +24,15 @@ def field_change(rate: np.ndarray, field: np.ndarray) -> None:
         np.hstack([v / np.sqrt(np.mean(v[train] ** 2)) for v in vectors]).astype(np.float32)
         for vectors in ([rate, field], [change])
     )
-    method = laws.MODELS["GeoEquivariant"]
-    model = method.build(laws.Kinds(["axial", "axial"], "axial"))
-    run = ensemble.fit(model, method.recipe.optimizer(), (x[train], y[train]), seeds=8, steps=200)
+    for method in (laws.MODELS["GeoEquivariant"], laws.MODELS["Rotor"]):
+        model, recipe = method.build(laws.Kinds(["axial", "axial"], "axial")), method.recipe
+        data = x[train], y[train]
+        run = ensemble.fit(model, recipe.optimizer(), data, seeds=8, steps=recipe.epochs)
+        error = laws.nmse(run.mean(run.predict(x[test])), y[test])
+        print(f"Field change: 8 seeds of {method.name} {error:.3f}")
     product = np.cross(rate, field)
     factor = np.sum(product[train] * change[train]) / np.sum(product[train] ** 2)
-    ours = laws.nmse(run.mean(run.predict(x[test])), y[test])
-    print(
-        f"Field change: 8 GeoEquivariants {ours:.3f}, "
-        f"c (w x m) {laws.nmse(factor * product[test], change[test]):.3f}"
-    )
+    print(f"Field change: c (w x m) {laws.nmse(factor * product[test], change[test]):.3f}")
 
 
 def acceleration(acc: np.ndarray, rate: np.ndarray, quaternion: np.ndarray) -> None:

@@ -13,7 +13,7 @@ from geojax.laws import report
 
 def studies() -> dict[str, laws.Study]:
     runpy.run_path(str(Path(__file__).with_name("unseen_laws.py")))
-    chosen = {name: study for name, study in laws.STUDIES.items() if name != "quick"}
+    chosen = {name: study for name, study in laws.STUDIES.items() if name not in ("quick", "demo")}
     audit, others = chosen["audit"], ["GeoEquivariant", "Scalarization"]
     chosen["rotor"] = replace(audit, models=["Rotor"])
     chosen["rotor_recipe"] = replace(audit, models=others, recipe="Rotor")
@@ -33,7 +33,8 @@ def main() -> None:
         results = laws.run_study(known[name], options.out / name)
         cells, agreeing, ratio = results.agreement()
         print(f"{name}: {agreeing} of {cells}, {ratio:.2f}, {time.perf_counter() - start:.0f} s")
-        rows = (dict(zip(report.HEADER, row, strict=True)) for row in report.table(results))
+        table = ([cell.removeprefix("-") for cell in row] for row in report.table(results))
+        rows = (dict(zip(report.HEADER, row, strict=True)) for row in table)
         runs.write_csv(options.tables / f"{name}.csv", rows)
 
 

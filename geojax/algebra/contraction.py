@@ -55,8 +55,8 @@ def contract(
         axis: The blade axis of the operands and of the result. If it is not negative, the axes
             after it broadcast from the right.
         method: `"sparse"` visits only the table's non-zeros, and `"einsum"` is the dense
-            `jnp.einsum`. `"auto"` is sparse unless most of the table is filled. `"unrolled"`,
-            `"rows"` and `"gathered"` name sparse kernels, among which `"sparse"` chooses.
+            `jnp.einsum`. `"auto"` is sparse unless most of the table is filled. The names in
+            `kernels.KERNELS` force one of the sparse kernels, among which `"sparse"` chooses.
         precision: Of the dense einsum. The sparse kernels always have the operands' precision.
 
     Returns:
@@ -161,8 +161,10 @@ def _transpose(cotangent: Any, *operands: Any, table: Table, **params: Any) -> l
     (linear,) = (i for i, x in enumerate(operands) if ad.is_undefined_primal(x))
     gradients: list[Array | None] = [None] * len(operands)
     if not isinstance(cotangent, ad.Zero):
-        others = (*operands[:linear], cotangent, *operands[linear + 1 :])
-        gradients[linear] = contract_p.bind(*others, table=table.transpose(linear), **params)
+        # In cyclic order no two gradients start with the same product, which XLA would store.
+        order = np.roll(range(len(operands) + 1), -linear - 1).tolist()
+        others = [(*operands, cotangent)[i] for i in order[:-1]]
+        gradients[linear] = contract_p.bind(*others, table=table.permute(order), **params)
     return gradients
 
 

@@ -19,6 +19,7 @@ from geojax.algebra.table import Table
 MAX_UNROLLED_TERMS = 2100
 # Not a power of two, or the blades of a block would compete for the same cache sets.
 BLOCK_ROWS = 1040
+BLOCK_ENTRIES = 1 << 14
 
 
 def _blades(x: Array, axis: int) -> list[Array]:
@@ -118,6 +119,10 @@ def _layers(table: Table) -> tuple[NDArray, NDArray]:
 def _take(x: Array, positions: NDArray, axis: int) -> Array:
     if positions.ndim == 1 and (positions == positions[0]).all():
         return lax.slice_in_dim(x, positions[0], positions[0] + 1, axis=axis)
+    return _gather(x, positions, axis)
+
+
+def _gather(x: Array, positions: Array | NDArray, axis: int) -> Array:
     return x.at[(slice(None),) * axis + (positions,)].get(
         mode="promise_in_bounds", wrap_negative_indices=False
     )
@@ -142,6 +147,28 @@ def gathered(table: Table, axis: int, *operands: Array) -> Array:
     return _terms(*_layers(table), axis, operands).sum(axis)
 
 
+def looped(table: Table, axis: int, *operands: Array) -> Array:
+    """`rows` as a loop over the layers, in blocks of elements: for large tables and batches."""
+    sources, values = _layers(table)
+    moved = [jnp.moveaxis(x, axis, 0) for x in operands]
+    count = moved[0][0].size
+    size = min(max(BLOCK_ENTRIES // table.shape[-1], 1), count)
+
+    def block(blades: list[Array]) -> Array:
+        def add(total: Array, layer: tuple[Array, Array]) -> tuple[Array, None]:
+            factors = [_gather(x, at, 0) for x, at in zip(blades, layer[0], strict=True)]
+            return total + functools.reduce(operator.mul, factors) * layer[1][:, None], None
+
+        total = jnp.zeros_like(blades[0], shape=(table.shape[-1], size))
+        layers = jnp.asarray(sources.swapaxes(0, 1)), jnp.asarray(values, total.dtype)
+        return lax.scan(add, total, layers, unroll=4)[0]
+
+    padded = (jnp.pad(x.reshape(len(x), -1), ((0, 0), (0, -count % size))) for x in moved)
+    blocks = lax.map(block, [x.reshape(len(x), -1, size).swapaxes(0, 1) for x in padded])
+    out = blocks.swapaxes(0, 1).reshape(table.shape[-1], -1)[:, :count]
+    return jnp.moveaxis(out.reshape(-1, *moved[0].shape[1:]), 0, axis)
+
+
 KERNELS: dict[str, Callable[..., Array]] = {
     "unrolled": unrolled,
     "fused": fused,
@@ -149,6 +176,7 @@ KERNELS: dict[str, Callable[..., Array]] = {
     "selected": selected,
     "rows": rows,
     "gathered": gathered,
+    "looped": looped,
 }
 
 
@@ -156,13 +184,14 @@ def choose(
     platform: str, table: Table, axis: int | None, shape: tuple[int, ...]
 ) -> Callable[..., Array]:
     """The fastest kernel for operands of this shape. `axis` is None for an array per blade."""
+    elements = math.prod(shape) // shape[axis or 0]
     if len(table.values) > MAX_UNROLLED_TERMS:
-        return gathered
+        # A CPU would store every term of every element; an accelerator fuses their sum.
+        return looped if platform == "cpu" and elements > 8 else gathered
     if platform != "cpu":
         return unrolled
     if axis is None:
         return fused
-    elements = math.prod(shape[:axis] + shape[axis + 1 :])
     if axis < len(shape) - 1:
         return rows if elements < 8192 else fused
     if max(table.shape) <= 8:

@@ -32,6 +32,26 @@ def _check(algebra: Algebra, order: str = "wxyz") -> None:
         raise ValueError(f"Rotations need an algebra with Euclidean e1, e2 and e3; got {algebra}.")
 
 
+def _rotor(algebra: Algebra, w: Array, x: Array, y: Array, z: Array) -> Multivector:
+    return assemble(algebra, {"1": w, "e23": -x, "e13": y, "e12": -z})
+
+
+def _parts(rotor: Multivector) -> tuple[Array, Array, Array, Array]:
+    read = rotor.coefficient
+    return read("1"), -read("e23"), read("e13"), -read("e12")
+
+
+def _spatial(rotor: Multivector) -> Multivector:
+    """The unit rotor of Cl(3,0) that turns as this one does."""
+    _check(rotor.algebra)
+    return _rotor(SPACE, *_parts(rotor)).normalized()
+
+
+def _shorter(rotor: Multivector) -> Multivector:
+    """Of r and -r, the one that turns by at most pi."""
+    return rotor.map(lambda x: jnp.where(rotor.coefficient("1") < 0, -x, x))
+
+
 @compiled("order", "algebra")
 def from_quaternion(
     quaternion: Coefficients, *, order: str, algebra: Algebra = SPACE
@@ -48,34 +68,32 @@ def from_quaternion(
         -1 e12
     """
     _check(algebra, order)
-    parts = jnp.unstack(unit(checked(quaternion, "quaternions", 4)), axis=-1)
-    w, x, y, z = (parts[order.index(letter)] for letter in "wxyz")
-    return assemble(algebra, {"1": w, "e23": -x, "e13": y, "e12": -z})
+    parts = jnp.unstack(checked(quaternion, "quaternions", 4), axis=-1)
+    return _rotor(algebra, *(parts[order.index(letter)] for letter in "wxyz")).normalized()
 
 
 @compiled("order")
 def to_quaternion(rotor: Multivector, *, order: str) -> Array:
     """Unit quaternions `(..., 4)` in the given order, with the rotor's sign."""
     _check(rotor.algebra, order)
-    read = rotor.coefficient
-    parts = {"w": read("1"), "x": -read("e23"), "y": read("e13"), "z": -read("e12")}
-    return unit(jnp.stack([parts[letter] for letter in order], axis=-1))
+    parts = _parts(_spatial(rotor))
+    return jnp.stack([parts["wxyz".index(letter)] for letter in order], axis=-1)
 
 
 @compiled("algebra")
 def from_rotation_vector(vector: Coefficients, *, algebra: Algebra = SPACE) -> Multivector:
     """The rotor that turns about `vector` `(..., 3)` by its length in radians. Smooth at zero."""
-    half = checked(vector, "rotation vectors", 3) / 2
-    cos, sinc = numerics.cos_sinc(jnp.sum(half * half, -1, keepdims=True))
-    return from_quaternion(jnp.concatenate([cos, sinc * half], -1), order="wxyz", algebra=algebra)
+    _check(algebra)
+    half = SPACE.vector(checked(vector, "rotation vectors", 3) / 2)
+    return _rotor(algebra, *_parts((-half.dual()).exp()))
 
 
 @compiled()
 def to_rotation_vector(rotor: Multivector) -> Array:
     """The axis times the angle, which is at most pi: `(..., 3)`. Smooth at the identity."""
-    quaternion = to_quaternion(rotor, order="wxyz")
-    w, vector = jnp.split(jnp.where(quaternion[..., :1] < 0, -quaternion, quaternion), [1], -1)
-    return 2 * vector * numerics.atanc(jnp.sum(vector * vector, -1, keepdims=True), w)
+    w, x, y, z = _parts(_shorter(_spatial(rotor)))
+    factor = 2 * numerics.atanc(x * x + y * y + z * z, w)
+    return jnp.stack([x * factor, y * factor, z * factor], -1)
 
 
 @compiled("algebra")
@@ -102,11 +120,9 @@ def from_matrix(matrix: Coefficients, *, algebra: Algebra = SPACE) -> Multivecto
 
     It is accurate at half turns too. A matrix with a determinant of 0 or less gives NaN.
     """
+    _check(algebra)
     matrix = checked(matrix, "rotation matrices", 3, 3)
-    first, second, third = jnp.unstack(matrix, axis=-2)
-    (xx, xy, xz), (yx, yy, yz), (zx, zy, zz) = (
-        jnp.unstack(row, axis=-1) for row in (first, second, third)
-    )
+    xx, xy, xz, yx, yy, yz, zx, zy, zz = jnp.unstack(matrix.reshape(*matrix.shape[:-2], 9), axis=-1)
     # This is 4 q q^T, so each row is a multiple of q. The largest is the most accurate.
     rows = [
         [1 + xx + yy + zz, zy - yz, xz - zx, yx - xy],
@@ -114,21 +130,21 @@ def from_matrix(matrix: Coefficients, *, algebra: Algebra = SPACE) -> Multivecto
         [xz - zx, xy + yx, 1 - xx + yy - zz, yz + zy],
         [yx - xy, xz + zx, yz + zy, 1 - xx - yy + zz],
     ]
-    best = jnp.argmax(jnp.stack([row[i] for i, row in enumerate(rows)]), axis=0)[..., None]
-    quaternion = jnp.select([best == i for i in range(4)], [jnp.stack(row, -1) for row in rows])
-    proper = jnp.sum(jnp.cross(first, second) * third, -1, keepdims=True) > 0
-    quaternion = jnp.where(
-        proper, jnp.where(quaternion[..., :1] < 0, -quaternion, quaternion), jnp.nan
-    )
-    return from_quaternion(quaternion, order="wxyz", algebra=algebra)
+    best, largest = rows[0], rows[0][0]
+    for i, row in enumerate(rows[1:], 1):
+        best = [jnp.where(row[i] > largest, new, old) for new, old in zip(row, best, strict=True)]
+        largest = jnp.maximum(largest, row[i])
+    proper = xx * (yy * zz - yz * zy) - xy * (yx * zz - yz * zx) + xz * (yx * zy - yy * zx) > 0
+    return _shorter(_rotor(algebra, *(jnp.where(proper, x, jnp.nan) for x in best)).normalized())
 
 
 @compiled()
 def to_matrix(rotor: Multivector) -> Array:
     """Rotation matrices `(..., 3, 3)`, whose columns are the images of e1, e2 and e3."""
-    spatial = from_quaternion(to_quaternion(rotor, order="wxyz"), order="wxyz")
-    images = spatial[..., None].sandwich(SPACE.vector(jnp.eye(3, dtype=rotor.dtype)))
-    return jnp.stack(images.components, axis=-2)
+    spatial = _spatial(rotor)
+    images = [spatial.sandwich(SPACE.blade(name, rotor.dtype)) for name in ("e1", "e2", "e3")]
+    entries = [image.components[row] for row in range(3) for image in images]
+    return jnp.stack(entries, -1).reshape(*rotor.shape, 3, 3)
 
 
 def from_scipy(rotation: Rotation, *, algebra: Algebra = SPACE) -> Multivector:

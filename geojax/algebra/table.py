@@ -69,6 +69,10 @@ class Table:
         """Swap an operand's axis with the result's: the table of that operand's gradient."""
         order = list(range(len(self.shape)))
         order[operand], order[-1] = order[-1], order[operand]
+        return self.permute(order)
+
+    def permute(self, order: Sequence[int]) -> Table:
+        """Reorder the axes, as `numpy.transpose` does."""
         return Table([self.shape[axis] for axis in order], self.indices[:, order], self.values)
 
     def support(self, axis: int = -1) -> tuple[int, ...]:

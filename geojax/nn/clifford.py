@@ -19,6 +19,7 @@ from jax import Array
 
 from geojax.algebra import Algebra, Multivector, Table, contract
 from geojax.algebra.coordinates import check_algebra
+from geojax.algebra.numerics import safe_sqrt
 
 Features = Array | Multivector
 Paths = tuple[tuple[int, int, int], ...]
@@ -135,9 +136,12 @@ class CliffordGradeNorm(_CliffordLayer):
         share = jax.nn.sigmoid(
             self.weights("logit", nn.initializers.zeros, (len(x.grades), x.shape[-1]), x)
         )
-        return _per_grade(
-            x, lambda i, part: part / (share[i] * (part.norm() - 1) + 1 + self.epsilon)
-        )
+
+        def normalise(i: int, part: Multivector) -> Multivector:
+            norm = safe_sqrt(jnp.abs(part.squared_norm()))
+            return part * (1 / (share[i] * (norm - 1) + 1 + self.epsilon))
+
+        return _per_grade(x, normalise)
 
 
 class _ProductLayer(_CliffordLayer, kw_only=True):

@@ -6,6 +6,7 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Float, Int
 
 from geojax.nn.chunks import in_chunks
@@ -80,10 +81,14 @@ def _run(
         pairs = [(crossing, back), (back, crossing)] * (depth // 2) + [(stay, stay)] * (depth % 2)
         moves = tuple(map(jnp.stack, zip(*pairs, strict=True)))
 
-    def step(tokens: Any, inputs: tuple[Any, Array, Any]) -> tuple[Any, None]:
-        params, layout, move = inputs
+    # As one vector: a loop compiles several kernels for every array that it steps through.
+    _, unravel = ravel_pytree(jax.tree.map(lambda x: x[0], weights))
+    vectors = jax.vmap(lambda one: ravel_pytree(one)[0])(weights)
+
+    def step(tokens: Any, inputs: tuple[Array, Array, Any]) -> tuple[Any, None]:
+        vector, layout, move = inputs
         tokens = in_chunks(
-            functools.partial(block.apply, {"params": params}),
+            lambda *chunk: block.apply({"params": unravel(vector)}, *chunk),
             regroup(tokens, 2, in_balls, axis),
             Groups(regroup(layout, 2, in_balls, 0), mask.reshape(in_balls)),
             most=CHUNK_LOGITS // (block.heads * slots**2),
@@ -93,4 +98,4 @@ def _run(
         return tokens if move is None else permute(tokens, move[0], move[1], axis), None
 
     body = jax.checkpoint(step) if remat else step
-    return jax.lax.scan(body, tokens, (weights, jnp.stack(layouts), moves))[0]
+    return jax.lax.scan(body, tokens, (vectors, jnp.stack(layouts), moves))[0]

@@ -89,3 +89,12 @@ def test_a_cloud_too_large_to_trace_is_sent_to_the_host():
     points = jax.ShapeDtypeStruct((ball_tree.MAX_TRACED_POINTS + 1, 3), np.float32)
     with pytest.raises(ValueError, match=r"nearest_neighbours.* on NumPy arrays"):
         jax.eval_shape(lambda p: ball_tree.nearest_neighbours(p, 4), points)
+
+
+@pytest.mark.parametrize("scale", [1e-60, 1.0, 1e60])
+def test_float64_tells_apart_distances_that_float32_cannot(scale, x64):
+    lengths = 1 + 1e-11 * np.random.default_rng(0).permutation(20)
+    angles = np.linspace(0, 6, 20)
+    ring = lengths[:, None] * np.c_[np.cos(angles), np.sin(angles)]
+    graph = ball_tree.nearest_neighbours(jnp.asarray(scale * np.r_[[[0.0, 0.0]], ring]), 5)
+    np.testing.assert_array_equal(graph.index[0], 1 + np.argsort(lengths)[:5])

@@ -59,3 +59,5 @@ if __name__ == "__main__":
     shutil.rmtree(root / "fit" / "checkpoints")
     for path in [*root.rglob("*.png"), *root.rglob("report.md"), *root.rglob(".lock")]:
         path.unlink()
+    for path in root.rglob("commit_success.txt"):  # Orbax notes the absolute path here
+        path.write_text("")
