@@ -48,7 +48,7 @@ class Entry(NamedTuple):
 def make_operands(algebra: Algebra, operation: str, size: int) -> list[Multivector]:
     """Two multivectors; a rotor and a vector (in PGA a motor and a point); a simple bivector."""
     rng = np.random.default_rng(0)
-    pool = rng.standard_normal((2, min(size, 4096), algebra.size), np.float32) / 2
+    pool = rng.standard_normal((2, 4096, algebra.size), np.float32) / 2
     u, v = pool * np.equal(algebra.blade_grades, 1)
     plane = np.einsum("ijk,ni,nj->nk", algebra.table("outer").to_dense(), u, v, optimize=True)
     left_product = np.einsum("ijk,ni->nkj", algebra.cayley, plane)

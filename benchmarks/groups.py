@@ -21,10 +21,10 @@ from geojax import groups
 from geojax.bench import measure
 from geojax.runs import markdown_table
 
-TORCH_DEVICE = "cpu" if jax.default_backend() == "cpu" else "cuda"
+TORCH_DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
-def geojax_trainer(group: groups.Group, width: int, steps: int, **settings: bool) -> Callable:
+def geojax_trainer(group: groups.Group, width: int, steps: int, **settings: int) -> Callable:
     config = groups.Config.from_dict(settings, width=width, stage1_num_epochs=steps)
     return groups.SphericalTrainer(config, group).train_stage1
 
@@ -98,21 +98,25 @@ def main() -> None:
     parser.add_argument("--groups", default="Z3xZ5,F21,S4,A5,Z97")
     parser.add_argument("--width", type=int, default=512)
     parser.add_argument("--upstream", help="a checkout of the paper's code")
+    parser.add_argument("--seeds", type=int, default=1, help="ours, on a CPU device each")
     options = parser.parse_args()
+    jax.config.update("jax_num_cpu_devices", options.seeds)
     peers = {"PyTorch": (vectorised_torch, 4)}
     if options.upstream:
         sys.path.insert(0, options.upstream)
         peers = {"upstream": (upstream_trainer, 25), **peers}
     flops = matmul_flops()
     device = jax.devices()[0].device_kind
-    print(f"ms per step at width {options.width} on {device}; matmul {flops / 1e9:.0f} GFLOP/s\n")
+    print(
+        f"ms per step and seed at width {options.width} on {device}; matmul {flops / 1e9:.0f} GFLOP/s\n"
+    )
     header = ["Group", "geojax", "compile (s)", *peers, "matmul floor", "small-logit (approximate)"]
     print(markdown_table(header, []))
 
     for group in map(groups.named, options.groups.split(",")):
         steps = 1000 if group.order <= 30 or TORCH_DEVICE == "cuda" else 100
-        ours = measure(geojax_trainer(group, options.width, steps))
-        step = ours.median / steps
+        ours = measure(geojax_trainer(group, options.width, steps, num_seeds=options.seeds))
+        step = ours.median / steps / options.seeds
         row = [group.name, f"{1e3 * step:.3f}", f"{ours.first - ours.median:.1f}"]
         for make, shorter in peers.values():
             count = steps // shorter if TORCH_DEVICE == "cpu" else max(steps // shorter**2, 3)

@@ -9,7 +9,9 @@ from geojax import laws
 from geojax.cli import app, runtime
 from geojax.laws import MODELS, STUDIES, Recipe, Study, published
 
-SMALL = Study("small", "", ["cross"], ["Scalarization"], ["n100_iid", "n1000_iid"], seeds=2)
+SMALL = Study(
+    "small", "", ["compose_rotation"], ["Scalarization"], ["n100_iid", "n1000_iid"], seeds=2
+)
 
 
 @pytest.fixture
@@ -35,7 +37,7 @@ def test_a_study_gives_the_published_errors_and_more_seeds_extend_it(tmp_path):
 
     with pytest.raises(ValueError, match="epochs is 200 there and 5 here"):
         laws.run_study(replace(SMALL, seeds=3, epochs=5), tmp_path)
-    (tmp_path / "cells/cross/Scalarization/n100_iid.json").write_text("[{}]")
+    (tmp_path / "cells/compose_rotation/Scalarization/n100_iid.json").write_text("[{}]")
     with pytest.raises(ValueError, match=r"n100_iid\.json is damaged"):
         laws.run_study(replace(SMALL, seeds=3), tmp_path)
 
@@ -44,7 +46,7 @@ def test_the_command_fails_when_every_seed_diverges(geojax, tmp_path, monkeypatc
     wild = replace(MODELS["Scalarization"], name="Wild", recipe=Recipe(1e30, 3))
     study = replace(SMALL, models=[wild], splits=["n100_iid"])
     monkeypatch.setitem(STUDIES._entries, "small", study)
-    with pytest.raises(ValueError, match="every seed diverged for Wild on cross"):
+    with pytest.raises(ValueError, match="every seed diverged for Wild on compose_rotation"):
         geojax("laws", "--study", "small", "--out", tmp_path)
     assert "2 of 2 diverged" in (tmp_path / "report.md").read_text("utf-8")
 
