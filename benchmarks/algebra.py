@@ -152,11 +152,11 @@ def kingdon_algebra(algebra: Algebra) -> Any:
 
 
 def kingdon_blades(case: Case, jit: bool = True) -> Entry | None:
-    """kingdon on an array per blade. Its exp needs NumPy, and bivectors that are always simple."""
-    if case.operation == "exp" and (jit or case.algebra.dimension > 3):
+    """kingdon on an array per blade. Its exp takes no arrays."""
+    if case.operation == "exp":
         return None
     theirs, names = kingdon_algebra(case.algebra), ["e", *case.algebra.blade_names[1:]]
-    apply = {"product": operator.mul, "sandwich": operator.rshift, "exp": lambda x: x.exp()}
+    apply = {"product": operator.mul, "sandwich": operator.rshift}
 
     def function(*args: Any) -> list[Any]:
         operands = [
@@ -252,7 +252,7 @@ def run(entry: Entry, case: Case) -> dict[str, float]:
         return latest[0]
 
     with memory_growth() as growth:
-        timing = measure(call, budget=0.04, repeats=1 if len(case.result) > 1 << 16 else 3)
+        timing = measure(call, budget=0.1, repeats=1 if len(case.result) > 1 << 16 else 3)
     if not entry.jit:
         compile_seconds, peak = max(timing.first - timing.median, 0), growth[0]
     if entry.read:

@@ -108,7 +108,7 @@ def main() -> None:
     flops = matmul_flops()
     device = jax.devices()[0].device_kind
     print(
-        f"ms per step and seed at width {options.width} on {device}; matmul {flops / 1e9:.0f} GFLOP/s\n"
+        f"ms a step and seed, width {options.width}, {device}; matmul {flops / 1e9:.0f} GFLOP/s\n"
     )
     header = ["Group", "geojax", "compile (s)", *peers, "matmul floor", "small-logit (approximate)"]
     print(markdown_table(header, []))
