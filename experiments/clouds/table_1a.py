@@ -33,7 +33,7 @@ def errors(model: clouds.Erwin, points: np.ndarray, embed_positions: bool) -> li
     tree, graph = model.prepare(points)
 
     def inputs(p: np.ndarray) -> np.ndarray:
-        return p if embed_positions else np.ones_like(p)
+        return p if embed_positions else 0 * p + 1
 
     init = functools.partial(model.init, method="features")
     keys = jax.random.split(jax.random.key(0), 3)
