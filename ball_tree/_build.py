@@ -140,6 +140,9 @@ def _balls(points: Array, mask: Array | None, *, size: int, rule: str) -> Tree:
     else:
         mask = mask.reshape(-1, n)
         total, slots = mask.sum(-1), min(size, n)
+    if not is_host(total):
+        # XLA divides by a constant with other rounding, so an unmasked cloud's ties could differ.
+        total = jax.lax.optimization_barrier(total)
     counts = _median_counts(total, size, depth)
     real = (xp.arange(slots) < counts[..., None]).reshape(*batch, -1, slots)
     index = arrange(roots(points, mask, counts, slots), RULES[rule]).reshape(real.shape)
