@@ -18,7 +18,8 @@ from geojax.algebra.table import Table
 # Past this many terms, unrolled code takes seconds to compile.
 MAX_UNROLLED_TERMS = 2100
 # Not a power of two, or the blades of a block would compete for the same cache sets.
-BLOCK_ROWS = 1040
+BLOCK_ROWS = 4112
+MAX_INTERLEAVED_ROWS = 1040
 BLOCK_ENTRIES = 1 << 14
 
 
@@ -72,22 +73,22 @@ def blocked(table: Table, axis: int, *operands: Array) -> Array:
     moved = [jnp.moveaxis(x, axis, -1) for x in operands]
     flat = [x.reshape(-1, x.shape[-1]) for x in moved]
     count = len(flat[0])
-    if count <= BLOCK_ROWS:
+    if count <= MAX_INTERLEAVED_ROWS:
         return fused(table, axis, *operands)
+    size = min(count, BLOCK_ROWS)
 
     def fill(step: Array, out: Array) -> Array:
         # The last block slides back to fit, and so overlaps the one before.
-        start = step * BLOCK_ROWS
+        start = step * size
         blocks = [
-            lax.dynamic_slice_in_dim(x, start, BLOCK_ROWS, allow_negative_indices=False)
-            for x in flat
+            lax.dynamic_slice_in_dim(x, start, size, allow_negative_indices=False) for x in flat
         ]
         blades = [_in_one_loop(list(jnp.unstack(block, axis=1))) for block in blocks]
         result = jnp.stack(_in_one_loop(_sums(table, blades)), axis=1)
         return lax.dynamic_update_slice_in_dim(out, result, start, 0, allow_negative_indices=False)
 
     empty = jnp.zeros_like(flat[0], shape=(count, table.shape[-1]))
-    out = lax.fori_loop(0, -(-count // BLOCK_ROWS), fill, empty)
+    out = lax.fori_loop(0, -(-count // size), fill, empty)
     return jnp.moveaxis(out.reshape(*moved[0].shape[:-1], -1), -1, axis)
 
 
