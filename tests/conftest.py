@@ -7,6 +7,14 @@ import sys
 
 import pytest
 
+from geojax.cli import runtime
+
+
+@pytest.fixture
+def in_process(monkeypatch):
+    """Let commands run in this process, where JAX has started and cannot be configured again."""
+    monkeypatch.setattr(runtime, "configure", lambda distributed: None)
+
 
 @pytest.fixture
 def spawn():

@@ -9,7 +9,7 @@ import pytest
 from markdown_it import MarkdownIt
 from typer.testing import CliRunner
 
-from geojax.cli import app, runtime
+from geojax.cli import app
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -23,9 +23,8 @@ def commands(block):
 
 @pytest.mark.slow
 @each_page
-def test_examples_run(page, tmp_path, monkeypatch):
+def test_examples_run(page, tmp_path, monkeypatch, in_process):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(runtime, "configure", lambda distributed: None)  # JAX is running already
     namespace = {"__name__": __name__}
     for block in MarkdownIt().parse(page.read_text(encoding="utf-8")):
         if block.info == "python":

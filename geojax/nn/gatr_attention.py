@@ -10,8 +10,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Bool, Float
 
 from geojax.algebra import Table, contract
-from geojax.algebra.numerics import safe_sqrt
-from geojax.nn.ball_attention import slope_init
+from geojax.nn.ball_attention import pairwise_distances, slope_init
 from geojax.nn.gatr_linear import EquiLinear
 from geojax.nn.tokens import Tokens, planes
 
@@ -153,7 +152,7 @@ class GeometricAttention(nn.Module):
         if positions is not None:
             slope = self.param("slope", slope_init, (heads,)).astype(dtype)
             x = jnp.moveaxis(positions, -1, 0).reshape(3, -1, shape[-1])
-            distances = safe_sqrt(sum((y[:, :, None] - y[:, None]) ** 2 for y in x))
+            distances = pairwise_distances(x.swapaxes(0, 1))
             bias = slope[:, None] * distances[:, :, None]
             origins = x.reshape(3, -1)
 

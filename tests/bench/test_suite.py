@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 from geojax.bench import Ceilings, Suite, catalogue, suite
 from geojax.bench.workload import Call, Workload, matmul_flops, run_workload
-from geojax.cli import app, runtime
+from geojax.cli import app
 
 CEILINGS = Ceilings(bandwidth=1e9, matmul=1e6)
 A = np.ones((4, 8), np.float32)
@@ -29,14 +29,13 @@ def test_the_share_is_of_the_nearer_limit():
     assert run_workload(SQUARE, Ceilings(1e3, 1e12)).bound == "bandwidth"
 
 
-def test_the_command_stores_a_run_and_compares_with_it(tmp_path, monkeypatch):
+def test_the_command_stores_a_run_and_compares_with_it(tmp_path, monkeypatch, in_process):
     def bench(*words):
         result = CliRunner().invoke(app, ["bench", *words], catch_exceptions=False)
         assert result.exit_code == 0, result.output
         return result.output
 
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(runtime, "configure", lambda distributed: None)
     monkeypatch.setattr(jax.config, "update", lambda *setting: None)
     monkeypatch.setattr(suite, "measure_ceilings", lambda: CEILINGS)
     monkeypatch.setitem(catalogue.SECTIONS, "products", lambda large: [SQUARE])

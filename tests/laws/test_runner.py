@@ -6,7 +6,7 @@ import pytest
 from typer.testing import CliRunner
 
 from geojax import laws
-from geojax.cli import app, runtime
+from geojax.cli import app
 from geojax.laws import MODELS, STUDIES, Recipe, Study, published
 
 SMALL = Study(
@@ -15,8 +15,7 @@ SMALL = Study(
 
 
 @pytest.fixture
-def geojax(monkeypatch):
-    monkeypatch.setattr(runtime, "configure", lambda distributed: None)
+def geojax(in_process):
     return lambda *words: CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
 
 

@@ -3,7 +3,7 @@ import pytest
 from scipy.spatial.transform import Rotation
 from typer.testing import CliRunner
 
-from geojax.cli import app, runtime
+from geojax.cli import app
 from geojax.laws import table
 from geojax.laws.table.encoding import geometric
 
@@ -77,12 +77,11 @@ def test_bad_input_is_named(options, message):
         fit(**options)
 
 
-def test_the_commands_agree_with_python(law, tmp_path, monkeypatch):
+def test_the_commands_agree_with_python(law, tmp_path, monkeypatch, in_process):
     def geojax(line):
         result = CliRunner().invoke(app, line.split(), catch_exceptions=False)
         assert result.exit_code == 0, result.output
 
-    monkeypatch.setattr(runtime, "configure", lambda distributed: None)
     monkeypatch.chdir(tmp_path)
     np.savetxt("a.csv", np.c_[R, F, TORQUE], delimiter=",", header="a,b,c,d,e,f,=x,y,z")
     np.savetxt("b.tsv", np.c_[F, R], delimiter="\t", header="D\tE\tF\tA\tB\tC", comments="")
