@@ -37,8 +37,6 @@ from geojax.nn.tokens import Tokens
 from geojax.nn.transformer import CliffordTransformer, GATrBlock
 from geojax.nn.vector_messages import BesselBasis, VectorMessages, cosine_cutoff
 
-Groups = Balls  # the same class, under the name of the first release
-
 __all__ = [
     "BallAttention",
     "BallBlock",
@@ -65,7 +63,6 @@ __all__ = [
     "GeoMLP",
     "GeometricAttention",
     "Graph",
-    "Groups",
     "HarmonicConvolution",
     "HarmonicLinear",
     "Layer",
