@@ -248,7 +248,8 @@ class Arithmetic(BladeArrays):
         square = jnp.abs(x.squared_norm())
         valid = (square == 0) | x.is_resolved(square) if self.algebra.q else jnp.array(True)
         norm = jnp.where(square == 0, shrink, jnp.sqrt(jnp.where(square == 0, 1, square)))
-        return (x * (numerics.nan_unless(valid) / norm)).astype(self.dtype)
+        # Written with two signs, the scaling is repeated here, where XLA would store every blade.
+        return (self.widened() * -shrink * (-numerics.nan_unless(valid) / norm)).astype(self.dtype)
 
     def widened(self) -> Self:
         """The same multivector in float32 or wider."""

@@ -28,19 +28,18 @@ def refusing[Function: Callable[..., Any]](
         @functools.wraps(function)
         def with_verdict(*args: Any, **kwargs: Any) -> tuple[Any, Array]:
             result = function(*args, **kwargs)
-            given = inspect.signature(function).bind(*args, **kwargs).arguments
-            refused = jnp.isnan(jax.tree.leaves(result)[0]).any()
-            for leaf in jax.tree.leaves([x for name, x in given.items() if name not in static]):
-                refused &= jnp.isfinite(leaf).all()
-            return result, refused
+            return result, jnp.isnan(jax.tree.leaves(result)[0]).any()
 
         run = jax.jit(with_verdict, static_argnames=static)
 
         @functools.wraps(function)
         def checked_call(*args: Any, **kwargs: Any) -> Any:
-            result, refused = run(*args, **kwargs)
-            if not isinstance(refused, jax.core.Tracer) and refused:
-                raise ValueError(message)
+            result, has_nan = run(*args, **kwargs)
+            if not isinstance(has_nan, jax.core.Tracer) and has_nan:
+                given = inspect.signature(function).bind(*args, **kwargs).arguments
+                leaves = jax.tree.leaves([x for name, x in given.items() if name not in static])
+                if all(jnp.isfinite(leaf).all() for leaf in leaves):
+                    raise ValueError(message)
             return result
 
         return checked_call

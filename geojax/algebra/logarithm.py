@@ -165,7 +165,9 @@ def _turning_plane(rotor: Element) -> Element:
         factor = study_numbers.inverse_sqrt(a, jnp.minimum(square.squared_norm(), a * a * 63 / 64))
         return stored(study_numbers.times_bivector(factor, square, plane))
 
-    passes = jnp.finfo(dtype).nmant // 4 + 4
+    # Spacetime has no isoclinic rotations, so there one division is exact, and a second polishes.
+    spacetime = rotor.algebra.dimension == 4 and rotor.algebra.q % 2
+    passes = 2 if spacetime else jnp.finfo(dtype).nmant // 4 + 4
     plane = lax.fori_loop(0, passes, divide, stored(start))
     # A null B does not turn at all.
     size = numerics.sum_of_squares(bivector.metric_components())

@@ -6,6 +6,7 @@ from jax.typing import ArrayLike
 
 from geojax.algebra import matrices, numerics
 from geojax.algebra.algebra import Coefficients
+from geojax.algebra.blades import join_blades, split_blades
 from geojax.algebra.coordinates import checked
 
 NOT_RIGID = (
@@ -50,6 +51,8 @@ def rigid_parts(matrix: Coefficients, size: int) -> tuple[Array, Array]:
 
 def homogeneous(rotation: Array, shift: Array) -> Array:
     """The inverse of `rigid_parts`."""
-    top, size = jnp.concatenate([rotation, shift[..., None]], -1), shift.shape[-1]
-    bottom = jnp.eye(size + 1, dtype=top.dtype)[size]
-    return jnp.concatenate([top, jnp.broadcast_to(bottom, (*top.shape[:-2], 1, size + 1))], -2)
+    *batch, size = shift.shape
+    turn, entries = split_blades(rotation.reshape(*batch, size * size)), []
+    for row, last in enumerate(split_blades(shift)):
+        entries += [*turn[row * size : (row + 1) * size], last]
+    return join_blades([*entries, *[jnp.zeros_like(last)] * size, jnp.ones_like(last)]).reshape(*batch, size + 1, size + 1)

@@ -5,7 +5,7 @@ from jax import Array, lax
 
 from geojax.algebra import matrices, numerics
 from geojax.algebra.algebra import Algebra
-from geojax.algebra.blades import split_blades
+from geojax.algebra.blades import join_blades, split_blades, together
 from geojax.algebra.layout import check_same_algebra
 from geojax.algebra.multivector import Multivector
 
@@ -63,6 +63,17 @@ def shorter(quaternion: Quaternion) -> Quaternion:
     return tuple(jnp.where(quaternion[0] < 0, -x, x) for x in quaternion)
 
 
+def to_matrix(quaternion: Quaternion) -> Array:
+    """The rotation matrices `(..., 3, 3)` of unit quaternions."""
+    w, x, y, z = quaternion
+    rows = [
+        [0.5 - (y * y + z * z), x * y - w * z, x * z + w * y],
+        [x * y + w * z, 0.5 - (x * x + z * z), y * z - w * x],
+        [x * z - w * y, y * z + w * x, 0.5 - (x * x + y * y)],
+    ]
+    return join_blades([2 * entry for row in rows for entry in row]).reshape(*w.shape, 3, 3)
+
+
 def _gain(m: Rows, shift: Array | float) -> Rows:
     """K, for which `q K q = trace(R(q).T m) + shift`. For a rotation and 1, it is `4 q q.T`."""
     (xx, xy, xz), (yx, yy, yz), (zx, zy, zz) = m
@@ -75,7 +86,7 @@ def _gain(m: Rows, shift: Array | float) -> Rows:
 
 
 def _rows(matrix: Array) -> Rows:
-    entries = split_blades(matrix.reshape(*matrix.shape[:-2], 9))
+    entries = together(split_blades(matrix.reshape(*matrix.shape[:-2], 9)))
     shrink = numerics.shrink(entries)
     return [[x * shrink for x in entries[i : i + 3]] for i in (0, 3, 6)]
 
@@ -122,7 +133,7 @@ def nearest(matrix: Array) -> Quaternion:
     resolved = (
         scale * numerics.tolerance(matrix.dtype) > numerics.eps(matrix.dtype) * total * squares
     )
-    return shorter(unit(tuple(best), (determinant > 0) & resolved))
+    return shorter(unit(together(best), (determinant > 0) & resolved))
 
 
 def best_aligned(covariance: Array) -> Quaternion:

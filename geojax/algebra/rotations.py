@@ -145,10 +145,7 @@ def from_matrix(matrix: Coefficients, *, algebra: Algebra = SPACE) -> Multivecto
 @refusing(_NOT_A_ROTATION)
 def to_matrix(rotor: Multivector) -> Array:
     """Rotation matrices `(..., 3, 3)`, whose columns are the images of e1, e2 and e3."""
-    spatial = _spatial(rotor)
-    images = [spatial.sandwich(SPACE.blade(name, rotor.dtype)) for name in ("e1", "e2", "e3")]
-    entries = [image.components[row] for row in range(3) for image in images]
-    return join_blades(entries).reshape(*rotor.shape, 3, 3)
+    return quaternions.to_matrix(quaternions.of_rotor(rotor))
 
 
 @refusing(_NOT_A_ROTATION)

@@ -40,6 +40,10 @@ def times_bivector(factor: StudyNumber, like: Element, bivector: Element) -> Ele
     return (like.grade(4) * factor[1] + factor[0]).product("geometric", bivector, (2,))
 
 
+def _times(x: StudyNumber, y: StudyNumber, q: Array) -> StudyNumber:
+    return x[0] * y[0] + x[1] * y[1] * q, x[0] * y[1] + x[1] * y[0]
+
+
 def _series(series: Sequence[float], a: Array, q: Array, small: Array) -> StudyNumber:
     a, q = jnp.where(small, a, 0), jnp.where(small, q, 0)
     *lower, last = numerics.needed_terms(series, a)
@@ -109,19 +113,16 @@ def angle_over_sine(a: Array, q: Array) -> StudyNumber:
     """`t / sin(t)` for `cos(t) = a + Q`, where `a > -1`: the product of `1 / cos(t / 2**k)`."""
 
     def halve(_: int, state: Sequence[Array]) -> Sequence[Array]:
-        even, odd, product_even, product_odd = state
+        even, odd, *product = state
         even, odd = (1 + even) / 2, odd / 2
         even = jnp.sqrt((even + jnp.sqrt(even * even - odd * odd * q)) / 2)
         odd = odd / (2 * even)
-        product = (
-            product_even * even + product_odd * odd * q,
-            product_even * odd + product_odd * even,
-        )
-        return store([even, odd, *product])
+        return store([even, odd, *_times(product, (even, odd), q)])
 
-    # What the halvings leave out is below the square of the last angle.
-    halvings = jnp.finfo(a.dtype).nmant // 2 + 2
+    halvings = jnp.finfo(a.dtype).nmant // 4 + 2
     one = jnp.ones_like(a)
-    _, _, even, odd = lax.fori_loop(0, halvings, halve, store([a, one, one, 0 * one]))
+    cos_even, cos_odd, *product = lax.fori_loop(0, halvings, halve, store([a, one, one, 0 * one]))
+    # The other factors make sin(s) / s of the last angle: (2 + cos(s)) / 3, to within s**4 / 180.
+    even, odd = _times(product, ((2 + cos_even) / 3, cos_odd / 3), q)
     modulus = even * even - odd * odd * q
     return store([even / modulus, -odd / modulus])

@@ -67,7 +67,7 @@ def log_errors(algebra, r):
     return errors
 
 
-@pytest.mark.parametrize("signature", [(3,), (3, 0, 1), (4,), (5,), (4, 1), (6,)], ids=str)
+@pytest.mark.parametrize("signature", [(3,), (3, 0, 1), (4,), (1, 3), (5,), (4, 1), (6,)], ids=str)
 def test_every_rotor_is_the_exponential_of_its_logarithm(signature):
     algebra = Algebra(*signature)
     r = rotors(algebra, 300 if algebra.dimension < 6 else 40)
