@@ -55,4 +55,5 @@ def homogeneous(rotation: Array, shift: Array) -> Array:
     turn, entries = split_blades(rotation.reshape(*batch, size * size)), []
     for row, last in enumerate(split_blades(shift)):
         entries += [*turn[row * size : (row + 1) * size], last]
-    return join_blades([*entries, *[jnp.zeros_like(last)] * size, jnp.ones_like(last)]).reshape(*batch, size + 1, size + 1)
+    zero = jnp.zeros(batch, shift.dtype)
+    return join_blades([*entries, *[zero] * size, zero + 1]).reshape(*batch, size + 1, size + 1)

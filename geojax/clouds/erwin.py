@@ -15,13 +15,14 @@ from geojax.nn.balls import BallBlock, BallPool, Balls, BallUnpool
 from geojax.nn.balls.geometry import offset_features
 from geojax.nn.balls.pooling import ConcatenatingPool, ConcatenatingUnpool
 from geojax.nn.dense import dense, from_columns, to_columns
+from geojax.nn.initializers import by_fan_in
 from geojax.nn.message_passing import MessagePassing
 from geojax.nn.norms import exact_gelu as exact_gelu
 from geojax.nn.padding import masked_mean, where_real
 
 INVARIANT_SWITCHES = ("messages", "attention", "pooling", "unpooling")
 
-_fan_in_uniform = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
+_fan_in_uniform = by_fan_in(1 / 3, "uniform")
 
 
 @register("erwin")

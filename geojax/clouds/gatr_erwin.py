@@ -15,7 +15,8 @@ from geojax.clouds.model import CloudInputs, CloudModel, CloudOutput
 from geojax.clouds.registry import register
 from geojax.nn.balls import Balls, EquiBallBlock, EquiPool, EquiUnpool
 from geojax.nn.balls.geometry import lengths
-from geojax.nn.dense import dense, from_columns, lecun_normal, to_columns
+from geojax.nn.dense import dense, from_columns, to_columns
+from geojax.nn.initializers import lecun_normal
 from geojax.nn.layer import widened
 from geojax.nn.linear import EquiLinear
 from geojax.nn.message_passing import MessagePassing

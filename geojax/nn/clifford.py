@@ -20,15 +20,13 @@ from geojax.algebra import Algebra, Table, contract
 from geojax.algebra.blades import split_blades
 from geojax.algebra.numerics import safe_sqrt
 from geojax.nn.chunks import method_in_chunks
+from geojax.nn.initializers import lecun_normal, normal, per_matrix
 from geojax.nn.layer import Form, Layer, as_tokens, in_form_of, widened
-from geojax.nn.linear import equi_linear, per_matrix
+from geojax.nn.linear import equi_linear
 from geojax.nn.matmul import matmul, stored
 from geojax.nn.norms import normalised, null_floor, rescaled
 from geojax.nn.products import equi_product, reached_grades
 from geojax.nn.tokens import Grades, Tokens, blade_order, select_rows
-
-_lecun_normal = nn.initializers.lecun_normal()
-_lecun_normal_by_grade = nn.initializers.lecun_normal(batch_axis=(0,))
 
 
 class _CliffordLayer(Layer):
@@ -72,9 +70,9 @@ class CliffordLinear(_CliffordLayer):
     def transform(self, x: Tokens) -> Tokens:
         given = len(x.features)
         scalars = given if self.scalars is None else self.scalars
-        outputs, init = self.features + scalars, per_matrix(self.kernel_init or _lecun_normal)
+        outputs, init = self.features + scalars, per_matrix(self.kernel_init or lecun_normal)
         shape = len(x.grades), x.channels, self.features
-        kernel = self.weights("kernel", self.kernel_init or _lecun_normal_by_grade, *shape)
+        kernel = self.weights("kernel", self.kernel_init or lecun_normal, *shape)
         bias_init = self.bias_init or nn.initializers.zeros
         return equi_linear(
             self.promoted(x, kernel),
@@ -208,7 +206,7 @@ class WeightedGeometricProduct(_ProductLayer):
         return x.channels * len(x.order)
 
     def product(self, x: Tokens, z: Tokens, paths: int) -> Tokens:
-        init = self.kernel_init or nn.initializers.normal((self.algebra.dimension + 1) ** -0.5)
+        init = self.kernel_init or normal((self.algebra.dimension + 1) ** -0.5)
         return equi_product(x, z, weights=self.weights("kernel", init, paths, x.channels))
 
 
@@ -251,7 +249,7 @@ class FullyConnectedGeometricProduct(_ProductLayer):
 
     def product(self, x: Tokens, z: Tokens, paths: int) -> Tokens:
         deviation = (x.channels * (self.algebra.dimension + 1)) ** -0.5
-        init = self.kernel_init or nn.initializers.normal(deviation)
+        init = self.kernel_init or normal(deviation)
         kernel = self.weights("kernel", init, paths, x.channels, self.features).astype(x.dtype)
         grades, parts = reached_grades(x, z), []
         for grade in grades:

@@ -13,12 +13,11 @@ import jax.numpy as jnp
 from flax.typing import Initializer, PrecisionLike
 from jaxtyping import Array, Float
 
+from geojax.nn.initializers import small_normal
 from geojax.nn.layer import Layer
 from geojax.nn.matmul import transposed
 
 NORM_EPSILON = 1e-5
-small_normal = nn.initializers.normal(0.02)
-lecun_normal = nn.initializers.lecun_normal()
 
 # Up to this many inputs, multiply-adds fuse with their neighbours. A GPU's compiler may also fail
 # to tile so thin a matrix product.

@@ -15,6 +15,7 @@ from jaxtyping import Array, Float
 
 from geojax.algebra import Table, contract
 from geojax.nn.harmonics import couplings, degrees, harmonic_table, highest_degree
+from geojax.nn.initializers import normal
 from geojax.nn.layer import Layer
 
 
@@ -35,7 +36,7 @@ class HarmonicLinear(Layer):
     @nn.compact
     def __call__(self, x: Float[Array, "h points c"]) -> Float[Array, "h points channels"]:
         degree, inputs = highest_degree(len(x)), x.shape[-1]
-        init = self.kernel_init or nn.initializers.normal(1.0)
+        init = self.kernel_init or normal(1.0)
         kernel = self.param("kernel", init, (degree + 1, inputs, self.channels), self.param_dtype)
         dtype = self.feature_dtype(x, kernel)
         # A matrix for each harmonic makes all degrees one product, and one launch.

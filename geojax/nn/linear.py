@@ -1,21 +1,19 @@
 """The one equivariant linear map, and GATr's layer of it (Brehmer et al., arXiv:2305.18415)."""
 
 import functools
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 import numpy as np
-from flax.typing import Initializer, PrecisionLike
+from flax.typing import PrecisionLike
 from jax import Array, lax
-from jax.typing import ArrayLike, DTypeLike
 from jaxtyping import Float
 from numpy.typing import NDArray
 
 from geojax.algebra import Algebra, Table, contract
+from geojax.nn.initializers import per_matrix, uniform
 from geojax.nn.layer import EquiLayer, Form, in_form_of
 from geojax.nn.matmul import matmul
 from geojax.nn.tokens import PGA, Grades, Tokens, blade_order, is_paired
@@ -192,25 +190,6 @@ def apply_together(layers: Sequence["EquiLinear"], x: Tokens) -> Tokens:
     )
 
 
-def _uniform(bound: ArrayLike, mean: ArrayLike = 0.0) -> Initializer:
-    def init(key: Array, shape: Sequence[int], dtype: DTypeLike) -> Array:
-        # Drawn flat: XLA compiles a generator for several axes many times more slowly.
-        draws = jax.random.uniform(key, (math.prod(shape),), dtype, -1, 1).reshape(shape)
-        return draws * jnp.asarray(bound, dtype) + jnp.asarray(mean, dtype)
-
-    return init
-
-
-def per_matrix(init: Initializer) -> Initializer:
-    """A Flax initialiser of `(in, out)` matrices, for each matrix of an array `(..., out, in)`."""
-
-    def each(key: Array, shape: Sequence[int], dtype: DTypeLike) -> Array:
-        keys = jax.random.split(key, math.prod(shape[:-2]))
-        return jax.vmap(lambda key: init(key, (shape[-1], shape[-2]), dtype).T)(keys).reshape(shape)
-
-    return each
-
-
 @functools.cache
 def _map_variances(algebra: Algebra, grades: Grades, reflections: bool) -> NDArray:
     """What keeps the variance: each map's number of rows, shared where two maps feed a grade."""
@@ -270,14 +249,14 @@ class EquiLinear(EquiLayer):
         variances = _map_variances(tokens.algebra, tokens.grades, self.reflections)
 
         def matrix(name: str, shape: tuple[int, ...], bound: NDArray) -> Array:
-            init = per_matrix(self.kernel_init) if self.kernel_init else _uniform(bound)
+            init = per_matrix(self.kernel_init) if self.kernel_init else uniform(bound)
             return self.param(name, init, shape, self.param_dtype)
 
         kernel_bound = np.sqrt(variances / channels)[:, None, None] * gain[:, None]
         from_bound = np.r_[gain, scalar_gain][:, None] / np.sqrt(2 * max(scalars, 1))
         to_bound = scalar_gain[:, None] / np.sqrt((2 if scalars else 1) * channels)
         bias_bound = np.r_[gain * 0 + bool(scalars), scalar_gain] / np.sqrt(channels + scalars)
-        bias_init = self.bias_init or _uniform(bias_bound, np.r_[mean, scalar_gain * 0])
+        bias_init = self.bias_init or uniform(bias_bound, np.r_[mean, scalar_gain * 0])
         return LinearWeights(
             matrix("kernel", (len(variances), self.channels, channels), kernel_bound),
             matrix("from_scalars", (outputs, scalars), from_bound) if scalars else None,

@@ -12,14 +12,8 @@ from jaxtyping import Array, Float
 
 from ball_tree import Neighbours
 from geojax.nn.chunks import in_chunks
-from geojax.nn.dense import (
-    NORM_EPSILON,
-    dense,
-    from_columns,
-    layer_norm,
-    small_normal,
-    to_columns,
-)
+from geojax.nn.dense import NORM_EPSILON, dense, from_columns, layer_norm, to_columns
+from geojax.nn.initializers import small_normal
 from geojax.nn.layer import Layer, widened
 from geojax.nn.matmul import matmul, transposed
 from geojax.nn.norms import exact_gelu as exact_gelu

@@ -11,6 +11,7 @@ from jaxtyping import Bool, Float
 
 from geojax.algebra import Algebra, Table, contract
 from geojax.nn.attention import attend, slope_init
+from geojax.nn.initializers import by_fan_in
 from geojax.nn.layer import EquiLayer, Form, in_form_of, widened
 from geojax.nn.linear import EquiLinear, apply_together
 from geojax.nn.tokens import PGA, Grades, Tokens, planes, select_rows
@@ -213,7 +214,7 @@ class GeometricAttention(EquiLayer):
     @nn.nowrap
     def _towards(self, targets: Array, origins: Array, like: Tokens) -> Tokens:
         """Planes through the points, whose normals mix the heads' offsets to their targets."""
-        init = self.kernel_init or nn.initializers.variance_scaling(0.01, "fan_in", "uniform")
+        init = self.kernel_init or by_fan_in(0.01, "uniform")
         kernel = self.param("offset_kernel", init, (self.heads, like.channels), self.param_dtype)
         origins = origins.reshape(3, -1)
         offsets = targets.reshape(3, self.heads, -1) - origins[:, None]

@@ -13,7 +13,8 @@ from jaxtyping import Float
 from ball_tree import Neighbours
 from geojax.algebra.numerics import SINC_SERIES, polynomial
 from geojax.nn.chunks import in_chunks
-from geojax.nn.dense import Dense, dense, from_columns, lecun_normal, to_columns
+from geojax.nn.dense import Dense, dense, from_columns, to_columns
+from geojax.nn.initializers import lecun_normal
 from geojax.nn.layer import Layer, widened
 from geojax.nn.matmul import matmul, transposed
 from geojax.nn.message_passing import CHUNK_ENTRIES, gather_neighbours

@@ -5,14 +5,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from geojax.nn.balls.geometry import Balls, for_children, mean_of_children, offset_features
-from geojax.nn.dense import (
-    NORM_EPSILON,
-    dense,
-    from_columns,
-    layer_norm,
-    lecun_normal,
-    to_columns,
-)
+from geojax.nn.dense import NORM_EPSILON, dense, from_columns, layer_norm, to_columns
+from geojax.nn.initializers import lecun_normal
 from geojax.nn.layer import Layer
 from geojax.nn.padding import where_real
 
