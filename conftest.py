@@ -4,6 +4,9 @@ import os
 import signal
 from pathlib import Path
 
+# A second BLAS thread would only spin on the core that another worker needs. NumPy reads this once.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
 import jax
 import pytest
 from etils.epath import backend
@@ -23,6 +26,8 @@ os.environ["XDG_CACHE_HOME"] = str(_SCRATCH / "user")
 _CACHE = os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(_SCRATCH / "xla"))
 jax.config.update("jax_compilation_cache_dir", _CACHE)
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+_OPTIMISED = ("algebra", "ball_tree")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)
 settings.load_profile("seeded")
@@ -60,6 +65,11 @@ def bucket(monkeypatch):
 
 
 def pytest_runtest_setup(item):
+    # Most of a test is compilation, and half of that is LLVM's optimiser. It is kept wherever
+    # rounding is what is tested, as it fuses multiplications with additions and reorders sums.
+    quick = not (item.get_closest_marker("optimised") or item.path.parent.name in _OPTIMISED)
+    jax.config.update("jax_disable_most_optimizations", quick)
+    os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = str(quick)
     if item.get_closest_marker("reference") and not os.environ.get("GEOJAX_REFERENCE_DIR"):
         pytest.skip("GEOJAX_REFERENCE_DIR is not set")
 

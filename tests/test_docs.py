@@ -27,6 +27,7 @@ def commands(block):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+@pytest.mark.optimised
 def test_examples_run(page, tmp_path, monkeypatch, in_process):
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": __name__}

@@ -217,6 +217,7 @@ class EquiLinear(EquiLayer):
         use_bias: Whether the scalar parts and the scalars get one.
 
     Examples:
+        >>> import jax
         >>> tokens = Tokens.embed(jnp.ones((5, 3)))
         >>> out, _ = jax.eval_shape(EquiLinear(4, 2).init_with_output, jax.random.key(0), tokens)
         >>> out.blades.shape, out.features.shape

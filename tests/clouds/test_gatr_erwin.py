@@ -83,6 +83,7 @@ def symmetry_errors(model, variables, inputs, widths, seed=0):
 
 @pytest.mark.slow
 @pytest.mark.reference
+@pytest.mark.optimised
 def test_real_haloes_in_float32_and_in_their_periodic_box(reference_dir):
     model = ONE_BLOCK.clone(ball_sizes=(128, 128), num_neighbours=16)
     positions = np.load(reference_dir / "data" / "halos_small.npy")[:1, :, :3]

@@ -73,6 +73,7 @@ def operations(jaxpr):
 
 
 @pytest.mark.parametrize("kind", [Erwin, GATrErwin])
+@pytest.mark.optimised
 def test_bfloat16_features_keep_geometry_in_float32(kind):
     model = kind(**TINY | {"widths": (6, 6)}, out_scalars=1, precision="high")
     positions = np.random.default_rng(0).normal(size=(1, 20, 3)).astype(np.float32)

@@ -18,6 +18,8 @@ from chex import assert_trees_all_close, assert_trees_all_equal
 
 from geojax import ensemble, runs
 
+pytestmark = pytest.mark.optimised  # Resumed runs are compared bit for bit.
+
 X = np.random.default_rng(0).normal(size=(16, 3)).astype(np.float32)
 DATA = X, np.sin(X[:, :2])
 NOISY_ADAM = optax.chain(optax.add_noise(0.01, 0.5, jax.random.key(0)), optax.adam(0.05))

@@ -55,6 +55,7 @@ def attempt(folder, rng):
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_a_run_that_is_killed_again_and_again_ends_bit_for_bit_alike(tmp_path, spawn):
     process = spawn(__file__, tmp_path)
     output = process.communicate(timeout=600)[0]

@@ -48,6 +48,7 @@ def test_tiles_match_autodiff_of_the_network(x64, name, activation, tiling):
         np.testing.assert_allclose(grads[key], expected[key], atol=1e-12)
 
 
+@pytest.mark.optimised
 def test_excess_loss_keeps_its_digits_in_float32():
     group, _, params = network_and_params("F21", scale=0.05)
     score = jax.jit(groups.table_loss)(params, group.table)

@@ -12,6 +12,7 @@ from geojax.groups import figures
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["Z3xZ5", "F21", "S4", "A5", "Q8"])
+@pytest.mark.optimised
 def test_default_settings_converge(name):
     group = groups.named(name)
     run = groups.train(group, seeds=1)

@@ -134,6 +134,7 @@ def test_rotor_is_frozen(x64):
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_rotor_predicts_a_force_at_unseen_distances_and_stays_equivariant():
     """The README's claim: an NMSE of 0.05 over five seeds, where the best published is 2.9."""
     cell = Cell(TASKS["central_force"], MODELS["Rotor"], "ood_radius")

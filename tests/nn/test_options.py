@@ -69,6 +69,7 @@ def test_forms_and_flax_options(make):
     assert isinstance(out, nn.Tokens) and out.shape == (3,) and dtypes(out) == {"float32"}
 
 
+@pytest.mark.optimised
 def test_gatr_in_half_precision_keeps_its_geometry_in_float32():
     model = nn.GATr(2, 4, 1, 1, dtype=jnp.bfloat16)
     traced = trace(model, lambda x: x[:, 0, :3])
