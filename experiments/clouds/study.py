@@ -17,9 +17,10 @@ ANGLES = (15, 45, 90, 160)
 BOX = 1000.0  # Mpc/h
 VELOCITY_SCALE = 344.0  # km/s
 SAMPLE_SPLIT = (10, 2, 4)
-# On the sample, a row is trained afresh for twice as many steps until that gains under 2%.
+# On the sample, a row is trained afresh for twice as many steps until its lead over predicting
+# zero grows by under 5%. Its error would not do: that also stands still before learning begins.
 SAMPLE_STEPS = (100, 200, 400, 800, 1600, 3200, 6400)
-CONVERGED = 0.98
+CONVERGED = 1.05
 LINEAR_FIT_CLOUDS = 64  # ample for 11 weights
 LINEAR_FIT_REACH = 130.0  # Mpc/h
 
@@ -93,12 +94,14 @@ def scores(
 
     if options.steps or options.data.is_dir():
         return after(options.steps or (5000 if isinstance(model, clouds.Erwin) else 3000))
+    velocities = np.stack([cloud.targets.vectors for cloud in splits.validation])
+    error_of_zero = np.mean(np.square(velocities / VELOCITY_SCALE))
     best = after(SAMPLE_STEPS[0])
     for steps in SAMPLE_STEPS[1:]:
         longer = after(steps)
-        before, now = (found["validation"].mean() for found in (best, longer))
-        best = longer if now < before else best
-        if now > CONVERGED * before:
+        before, now = (error_of_zero - found["validation"].mean() for found in (best, longer))
+        best = longer if now > before else best
+        if before > 0 and now < CONVERGED * before:
             return best
     raise RuntimeError(f"{name} still improves after {SAMPLE_STEPS[-1]} steps; pass --steps")
 

@@ -4,8 +4,6 @@ import study
 
 from geojax import clouds
 
-# On the sample. The invariant rows learn nothing at first, which would pass for convergence.
-STEPS = 1600
 # Each row keeps the switches of those above it. The values are the published MSEs.
 ROWS = {
     "Erwin": 0.609,
@@ -17,7 +15,7 @@ ROWS = {
 
 
 def main() -> None:
-    options = study.parse(__doc__, "table_1b", steps=STEPS)
+    options = study.parse(__doc__, "table_1b")
     splits, table = study.read(options), []
     for name, published in study.chosen(ROWS, options):
         switches = clouds.INVARIANT_SWITCHES[: list(ROWS).index(name)]
