@@ -174,7 +174,10 @@ def _turning_plane(rotor: Element) -> Element:
     turning = jnp.abs(bivector.squared_norm()) + jnp.sqrt(
         jnp.abs((bivector ^ bivector).squared_norm())
     )
-    plane = where((turning <= 8 * eps * size) & (q < 0.25), planes.resting_plane(bivector), plane)
+    rests = (turning <= 8 * eps * size) & (q < 0.25)
+    if spacetime:  # Nor does a pure boost, whose nudge may be lost in rounding.
+        rests |= ~jnp.isfinite(plane.squared_norm())
+    plane = where(rests, planes.resting_plane(bivector), plane)
     return plane * numerics.nan_unless(
         jnp.abs(plane.squared_norm() - 1) < numerics.tolerance(dtype)
     )

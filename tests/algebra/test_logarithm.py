@@ -81,6 +81,15 @@ def test_the_negative_of_a_translator_has_a_logarithm():
         assert log_errors(module.ALGEBRA, r).max() < 1e-4
 
 
+def test_the_negative_of_a_boost_has_a_logarithm():
+    algebra, rng = Algebra(1, 3), np.random.default_rng(0)
+    boosts = rng.normal(size=(900, 6)) * [0.5, 0.5, 0.5, 0, 0, 0]
+    random = rng.normal(size=(900, 6)) * [0.2, 0.2, 0.2, 1, 1, 1]
+    frame, back = exponential(algebra, random), exponential(algebra, -random)
+    r = -times(algebra, times(algebra, frame, exponential(algebra, boosts)), back)
+    assert log_errors(algebra, r).max() < 1e-4
+
+
 def test_conformal_screws_near_a_full_turn_are_right_or_nan():
     axes, shifts = np.random.default_rng(0).normal(size=(2, 900, 3))
     shifts[::2] = axes[::2]
