@@ -16,6 +16,7 @@ from jaxtyping import Array, Float
 
 from geojax.algebra import Table, contract
 from geojax.laws.kinds import Kind, Kinds
+from geojax.nn import initializers
 from geojax.nn.matmul import matmul
 
 # Unrolled sums fuse with the work round them, which about halves these small models' time.
@@ -30,7 +31,7 @@ CROSS = Table.from_dense(np.cross(np.eye(3)[:, None], np.eye(3)))
 
 def fan_in_normal(fan_in: int) -> nn.initializers.Initializer:
     """Normal weights of standard deviation `1 / sqrt(fan_in)`."""
-    return nn.initializers.normal(fan_in**-0.5)
+    return initializers.normal(fan_in**-0.5)
 
 
 def fan_in_uniform(fan_in: int) -> nn.initializers.Initializer:

@@ -17,6 +17,7 @@ from jaxtyping import Array, Float
 from geojax.algebra import Table
 from geojax.laws.kinds import Kinds
 from geojax.laws.models.common import DOT, columns, combine, like_rows
+from geojax.nn import initializers
 from geojax.nn.matmul import matmul
 
 RADIAL_FEATURES = 8
@@ -75,7 +76,7 @@ class SelfTensorProduct(nn.Module):
         constants = _constants()
 
         def weights(name: str, *shape: int) -> Array:
-            return self.param(name, nn.initializers.normal(1.0), shape, x.scalars.dtype)
+            return self.param(name, initializers.normal(1.0), shape, x.scalars.dtype)
 
         to_scalars = weights("to_scalars", self.scalars, s * s + v * v) / (s * s + v * v) ** 0.5
         to_vectors = (
@@ -167,5 +168,5 @@ class E3NN(nn.Module):
                 constants.sigmoid_gain * jax.nn.sigmoid(gates) * x.vectors,
             )
             x = IrrepsBatchNorm(name=f"norm_{i}")(x)
-        head = self.param("head", nn.initializers.normal(1.0), (self.width, 1), vectors.dtype)
+        head = self.param("head", initializers.normal(1.0), (self.width, 1), vectors.dtype)
         return like_rows((head / self.width**0.5 * x.vectors).sum(1), rows)

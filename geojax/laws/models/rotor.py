@@ -15,6 +15,7 @@ from geojax.algebra import Algebra, Multivector
 from geojax.algebra.blades import join_blades, split_blades
 from geojax.laws.kinds import Kind, Kinds
 from geojax.laws.models.common import CROSS, columns, combine, like_rows
+from geojax.nn import initializers
 from geojax.nn.matmul import matmul
 
 Vectors = Float[Array, "channels 3 n"]
@@ -123,7 +124,7 @@ class Rotor(nn.Module):
             shape = (rows, len(spread))
             if not spread.any():
                 return jnp.zeros(shape, like.dtype)
-            return jax.random.normal(key, shape, like.dtype) * spread.astype(like.dtype)
+            return initializers.normal(1.0)(key, shape, like.dtype) * spread.astype(like.dtype)
 
         return self.param(name, init)
 
