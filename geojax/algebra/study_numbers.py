@@ -49,7 +49,8 @@ def _series(series: Sequence[float], a: Array, q: Array, small: Array) -> StudyN
     *lower, last = numerics.needed_terms(series, a)
     even, odd = jnp.full_like(a, last), jnp.zeros_like(a)
     for coefficient in reversed(lower):
-        even, odd = even * a + coefficient + odd * q, even + odd * a
+        even, odd = _times((even, odd), (a, jnp.ones_like(a)), q)
+        even += coefficient
     return even, odd
 
 
