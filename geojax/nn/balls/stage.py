@@ -64,8 +64,9 @@ class Stage(nn.Module):
 
 @functools.partial(jax.jit, static_argnums=0)
 def _init(block: nn.Module, keys: Array, x: Any, balls: Balls) -> Any:
-    # Only the weights are returned, so the block itself is never computed.
-    variables = jax.vmap(lambda key: block.init(key, x, balls))(keys)
+    # Only the weights are returned, so the block itself is never computed. Under vmap, Flax's
+    # initialisers would draw along a third axis, which a CPU compiles twice as slowly.
+    variables = lax.map(lambda key: block.init(key, x, balls), keys)
     if others := sorted(set(variables) - {"params"}):
         raise ValueError(
             f"A block of the U-Net may hold only parameters, as it sees its balls a few at a time; "
