@@ -2,7 +2,8 @@
 
     python benchmarks/atoms.py calls                   # 15 and 1,000 atoms
     python benchmarks/atoms.py mace                    # the same, in a Python that has mace-torch
-    python benchmarks/atoms.py mace-compiled           # with torch.compile
+    python benchmarks/atoms.py mace-compiled           # with its own option for torch.compile
+    python benchmarks/atoms.py mace-traced             # compiled for each size, without padding
     python benchmarks/atoms.py scaling                 # time and memory up to 100,000 atoms
     python benchmarks/atoms.py h100                    # launches; needs the CUDA extra, not a GPU
 
@@ -15,6 +16,7 @@ import resource
 import statistics
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -62,7 +64,33 @@ def calculator(name: str) -> Any:
     from mace_peer import build
 
     compiled = {"compile_mode": "default"} if name == "mace-compiled" else {}
-    return MACECalculator(models=[build(ELEMENTS)], default_dtype="float32", **compiled)
+    own = MACECalculator(models=[build(ELEMENTS)], default_dtype="float32", **compiled)
+    if name == "mace-traced":
+        own.models[0].forward = traced(build)
+    return own
+
+
+def traced(build: Callable[..., Any]) -> Callable[..., Any]:
+    """MACE's energy and its derivatives as one compiled graph for each number of edges."""
+    import torch
+    from mace.tools.compile import disable_e3nn_codegen
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    with disable_e3nn_codegen():
+        model, graphs = build(ELEMENTS).requires_grad_(False), {}
+
+    def results(batch: dict[str, Any]) -> dict[str, Any]:
+        out = model({name: x.detach() for name, x in batch.items()}, compute_stress=True)
+        return {name: out[name].detach() for name in ("energy", "node_energy", "forces", "stress")}
+
+    def forward(batch: dict[str, Any], **options: Any) -> dict[str, Any]:
+        batch = {name: x for name, x in batch.items() if torch.is_tensor(x)}
+        if (edges := len(batch["shifts"])) not in graphs:
+            graphs[edges] = torch.compile(make_fx(results)(batch), dynamic=False)
+        with torch.no_grad():
+            return graphs[edges](batch)
+
+    return forward
 
 
 def time_calls(name: str, counts: list[int]) -> None:
@@ -70,7 +98,7 @@ def time_calls(name: str, counts: list[int]) -> None:
     for count in counts:
         system, seconds = structure(count), []
         system.calc = own
-        while len(seconds) < 2 or (sum(seconds[1:]) < 3 and len(seconds) < 300):
+        while len(seconds) < 6 or (sum(seconds[1:]) < 10 and len(seconds) < 300):
             system.rattle(1e-3, seed=len(seconds))
             start = time.perf_counter()
             system.get_forces()
@@ -112,7 +140,8 @@ def launches() -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("part", choices=["calls", "scaling", "h100", "mace", "mace-compiled"])
+    peers = "mace", "mace-compiled", "mace-traced"
+    parser.add_argument("part", choices=["calls", "scaling", "h100", *peers])
     arguments = parser.parse_args()
     if arguments.part == "h100":
         launches()

@@ -8,6 +8,7 @@ PATH is a checkout of github.com/infinition/ga-vs-scalarization, which runs on t
 """
 
 import argparse
+import math
 import os
 import resource
 import subprocess
@@ -32,15 +33,22 @@ def our_seconds(model: str, seeds: int, repeats: int) -> tuple[float, float]:
     return timing.first, timing.median / seeds
 
 
-def their_seconds(model: str, repeats: int) -> float:
+def their_seconds(model: str, repeats: int, compiled: bool) -> float:
     """Per seed, of the training loop alone."""
+    import torch
     from geonet_ext import EXT_TASKS, augment_so3_ext, build_model_ext, train_timed
 
     task = EXT_TASKS[TASK]
     rows = task.make(1000, 0, "iid")
     rows = augment_so3_ext(*rows, 8, 0) if model == "MLP-Aug" else rows
-    train_timed(build_model_ext(model, task), *rows, *rows, epochs=5)
-    runs = (train_timed(build_model_ext(model, task), *rows, *rows, 200) for _ in range(repeats))
+    network = build_model_ext(model, task)
+    if compiled:
+        torch.compiler.reset()
+        network = torch.compile(network, dynamic=False)
+    train_timed(network, *rows, *rows, epochs=5)
+    runs = [train_timed(network, *rows, *rows, 200) for _ in range(repeats)]
+    if any(math.isnan(run["mse"]) for run in runs):
+        raise RuntimeError(f"Their {model} diverged, so its loop ended early.")
     return sorted(run["seconds"] for run in runs)[repeats // 2]
 
 
@@ -49,9 +57,11 @@ def models(options: argparse.Namespace) -> None:
     for model in options.models.split(","):
         first, ours = our_seconds(model, options.seeds or 10, options.repeats)
         line = f"{model:15} {ours:.3f} s a seed; first run {first:.1f} s"
-        if options.upstream:
-            theirs = their_seconds(model, options.repeats)
-            line += f"; PyTorch {theirs:.2f} s, {theirs / ours:.1f}x"
+        for compiled in [False, True][: 1 + options.compile] if options.upstream else []:
+            theirs = their_seconds(model, options.repeats, compiled)
+            line += (
+                f"; {'compiled' if compiled else 'PyTorch'} {theirs:.2f} s, {theirs / ours:.1f}x"
+            )
         print(line, flush=True)
 
 
@@ -96,6 +106,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("what", choices=kinds)
     parser.add_argument("--upstream", type=Path)
+    parser.add_argument("--compile", action="store_true", help="for `models`: torch.compile too")
     parser.add_argument("--models", default=MODELS)
     parser.add_argument("--seeds", type=int)
     parser.add_argument("--upstream-seeds", type=int, default=5, help="for `audit`")
