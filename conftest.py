@@ -1,5 +1,6 @@
 """Settings and fixtures for the tests and the doctests."""
 
+import gc
 import os
 import signal
 from pathlib import Path
@@ -26,8 +27,6 @@ os.environ["XDG_CACHE_HOME"] = str(_SCRATCH / "user")
 _CACHE = os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(_SCRATCH / "xla"))
 jax.config.update("jax_compilation_cache_dir", _CACHE)
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
-
-_OPTIMISED = ("algebra", "ball_tree")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)
 settings.load_profile("seeded")
@@ -64,10 +63,16 @@ def bucket(monkeypatch):
     return "gs://in-memory"
 
 
+def pytest_collection_finish():
+    # Tracing makes millions of objects, and each collection would go through the libraries' too.
+    gc.freeze()
+    gc.set_threshold(100_000)
+
+
 def pytest_runtest_setup(item):
     # Most of a test is compilation, and half of that is LLVM's optimiser. It is kept wherever
     # rounding is what is tested, as it fuses multiplications with additions and reorders sums.
-    quick = not (item.get_closest_marker("optimised") or item.path.parent.name in _OPTIMISED)
+    quick = not (item.get_closest_marker("optimised") or item.path.parent.name == "ball_tree")
     jax.config.update("jax_disable_most_optimizations", quick)
     os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = str(quick)
     if item.get_closest_marker("reference") and not os.environ.get("GEOJAX_REFERENCE_DIR"):

@@ -9,6 +9,8 @@ from geojax import clouds, ensemble, groups, laws, nn
 from geojax.bench.target_suite import lowering_faults
 
 SEEDS = 3
+# A main and a crossing block, pooling and unpooling: one of each kind of layer.
+SHALLOW = {"encoder_depths": (2, 0), "decoder_depths": (0,), "message_steps": 1}
 
 
 def law(name):
@@ -16,11 +18,11 @@ def law(name):
     return lambda: laws.train(cell, SEEDS)
 
 
-def on_points(model, count, output):
+def on_points(model, count):
     points = np.random.default_rng(0).normal(size=(1, count, 3)).astype(np.float32)
 
     def loss(member, positions):  # with no tree or graph given, they are built in the step
-        return (output(member(positions)) ** 2).mean()
+        return (member(positions)[0] ** 2).mean()
 
     return lambda: ensemble.fit(model, optax.sgd(0.1), points, seeds=SEEDS, steps=1, loss=loss)
 
@@ -31,13 +33,9 @@ def group_stage(name, stage):
 
 TRAININGS = {
     **{name: law(name) for name in laws.MODELS if name not in ("MLP-Aug", "VN")},
-    "Erwin": on_points(clouds.Erwin.preset("smallest"), 300, lambda y: y.vectors),
-    "GATrErwin": on_points(
-        clouds.GATrErwin.preset("smallest", message_steps=1, vector_steps=1),
-        300,
-        lambda y: y.vectors,
-    ),
-    "GATr": on_points(nn.GATr(channels=2, scalars=2, heads=1, depth=1), 5, lambda y: y[0]),
+    "Erwin": on_points(clouds.Erwin(**SHALLOW), 300),
+    "GATrErwin": on_points(clouds.GATrErwin(**SHALLOW, vector_steps=1), 300),
+    "GATr": on_points(nn.GATr(channels=2, scalars=2, heads=1, depth=1), 5),
     "Z5, stage 1": lambda: groups.train("Z5", groups.Options(width=8), seeds=SEEDS),
     "S3, stage 2": group_stage("S3", "train_stage2"),
 }

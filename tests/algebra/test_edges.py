@@ -7,6 +7,8 @@ from scipy.linalg import expm
 
 from geojax.algebra import Algebra
 
+pytestmark = pytest.mark.optimised
+
 SCALES = np.geomspace(1e-20, 1e20, 81)[:, None]
 
 

@@ -68,12 +68,14 @@ def log_errors(algebra, r):
 
 
 @pytest.mark.parametrize("signature", [(3,), (3, 0, 1), (4,), (1, 3), (5,), (4, 1), (6,)], ids=str)
+@pytest.mark.optimised
 def test_every_rotor_is_the_exponential_of_its_logarithm(signature):
     algebra = Algebra(*signature)
     r = rotors(algebra, 300 if algebra.dimension < 6 else 40)
     assert log_errors(algebra, r).max() < 1e-4
 
 
+@pytest.mark.optimised
 def test_the_negative_of_a_translator_has_a_logarithm():
     shifts = np.random.default_rng(0).normal(size=(900, 3))
     for module in (pga, conformal):
@@ -81,6 +83,7 @@ def test_the_negative_of_a_translator_has_a_logarithm():
         assert log_errors(module.ALGEBRA, r).max() < 1e-4
 
 
+@pytest.mark.optimised
 def test_the_negative_of_a_boost_has_a_logarithm():
     algebra, rng = Algebra(1, 3), np.random.default_rng(0)
     boosts = rng.normal(size=(900, 6)) * [0.5, 0.5, 0.5, 0, 0, 0]
@@ -90,6 +93,7 @@ def test_the_negative_of_a_boost_has_a_logarithm():
     assert log_errors(algebra, r).max() < 1e-4
 
 
+@pytest.mark.optimised
 def test_conformal_screws_near_a_full_turn_are_right_or_nan():
     axes, shifts = np.random.default_rng(0).normal(size=(2, 900, 3))
     shifts[::2] = axes[::2]

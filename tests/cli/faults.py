@@ -62,11 +62,8 @@ if __name__ == "__main__":
     calm, troubled = (str(Path(name).resolve()) for name in ("calm", "troubled"))
     report = {"calm": attempt(calm)}
     total = report["calm"]["changes"]
-    killed = random.Random(sys.argv[1]).randint(total // 4, total // 2)
-    if sys.argv[1] != "clouds":  # whose model takes seconds to trace, in every attempt
-        report["full"] = attempt(troubled, file_limit=2048)
-        report["stopped"] = attempt(troubled, 4, signal.SIGTERM)
-        killed //= 2
-    report["killed"] = attempt(troubled, killed)
+    report["full"] = attempt(troubled, file_limit=2048)
+    report["stopped"] = attempt(troubled, 4, signal.SIGTERM)
+    report["killed"] = attempt(troubled, random.Random(sys.argv[1]).randint(total // 8, total // 4))
     report["resumed"] = attempt(troubled)
     print(json.dumps(report))

@@ -1,17 +1,17 @@
-import csv
-
 import ase.io
 import jax
 import numpy as np
 import pytest
 from ase.filters import FrechetCellFilter
 from ase.optimize import BFGS
+from support import results
 from typer.testing import CliRunner
 
 from geojax import atoms
 from geojax.cli import atoms as command
 
-pytestmark = pytest.mark.slow
+# As in docs/atoms.md, so that the two share their compiled programs.
+pytestmark = [pytest.mark.slow, pytest.mark.optimised]
 SMALL = ["--seeds", "2", "--channels", "8", "--degree", "1", "--layers", "1", "--cutoff", "4"]
 
 
@@ -29,8 +29,7 @@ def run(tmp_path_factory):
 
 
 def test_it_learns_emt_and_calibrates_its_spread(run):
-    with (run / "results.csv").open() as file:
-        rows = {(row["frames"], row["seed"]): row for row in csv.DictReader(file)}
+    rows = {(row["frames"], row["seed"]): row for row in results(run)}
     frames = atoms.read_frames(run / "emt_test.xyz")
     found = list(atoms.Committee.load(run).predict(frames))
     errors = atoms.errors(frames, found)

@@ -1,42 +1,26 @@
 """The usual jobs of `geojax clouds`, with a user's own small model, which compiles quickly."""
 
 import csv
+import shutil
+from pathlib import Path
 
 import meshio
 import numpy as np
 import pytest
 from scipy.spatial import ConvexHull
 from scipy.special import softmax
+from support import csv_rows
 from typer.testing import CliRunner
 
 from geojax import clouds
 from geojax.cli.clouds import app
-
-OWN_MODEL = """
-import flax.linen as nn
-import jax.numpy as jnp
-from geojax import clouds
-
-@clouds.register("linear")
-class Linear(clouds.CloudModel):
-    @nn.compact
-    def __call__(self, **inputs):
-        cloud = self.cloud(**inputs)
-        vectors = jnp.concatenate([cloud.vectors, cloud.edge_offsets], 2)
-        vectors = nn.Dense(1, use_bias=False)(vectors.mT).mT
-        scalars = nn.Dense(4)(jnp.concatenate([cloud.scalars, jnp.ones_like(vectors[..., 0])], -1))
-        if self.per_cloud:
-            vectors, scalars = vectors[:, 0], scalars[:, 0]
-        vectors = vectors[..., : self.out_vectors, :]
-        return clouds.CloudOutput(vectors, scalars[..., : self.out_scalars])
-"""
 
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(clouds.registry, "MODELS", dict(clouds.MODELS))
-    (tmp_path / "own.py").write_text(OWN_MODEL)
+    shutil.copy(Path(__file__).with_name("own_model.py"), "own.py")
 
 
 def geojax(command):
@@ -48,11 +32,6 @@ def geojax(command):
 def train(options, out="run"):
     own = "--include own.py --model linear --neighbours 1 --lr 0.3 --steps 100"
     return geojax(f"train {options} {own} --out {out}")
-
-
-def rows(path):
-    with open(path, encoding="utf-8") as file:  # noqa: PTH123
-        return list(csv.DictReader(file))
 
 
 def write_ellipsoid(path, points, point_data):
@@ -109,7 +88,7 @@ def test_points_of_a_long_table_are_classified_in_their_own_rows(tmp_path):
     layer, scales = trained.run.member(0)["params"]["Dense_1"], trained.units.features
     inputs = np.c_[(heat - scales.means) / scales.deviations, np.ones(160)]
     expected = softmax((inputs @ layer["kernel"] + layer["bias"])[:, :3], axis=1)
-    written = rows("out.csv")
+    written = csv_rows("out.csv")
     assert [int(row["scan"]) for row in written] == scans.tolist()
     assert [row["state_predicted"] for row in written] == [
         ("'=ice", "steam", "water")[index] for index in expected.argmax(1)
@@ -119,12 +98,12 @@ def test_points_of_a_long_table_are_classified_in_their_own_rows(tmp_path):
 
     test = np.isin(scans, list(dict.fromkeys(scans))[6:])
     truth, guess = np.searchsorted(trained.classes, states)[test], expected[test].argmax(1)
-    (result,) = rows("run/results.csv")
+    (result,) = csv_rows("run/results.csv")
     assert float(result["accuracy"]) == pytest.approx(np.mean(truth == guess))
     assert float(result["accuracy"]) > 0.7
     entropy = -np.log(expected[test][np.arange(40), truth]).mean()
     assert float(result["cross_entropy"]) == pytest.approx(entropy, rel=1e-4)
-    counts = [list(map(int, list(row.values())[1:])) for row in rows("run/confusion.csv")]
+    counts = [list(map(int, list(row.values())[1:])) for row in csv_rows("run/confusion.csv")]
     assert counts == np.bincount(3 * truth + guess, minlength=9).reshape(3, 3).tolist()
 
 
@@ -138,7 +117,7 @@ def test_whole_clouds_are_classified_by_their_folders(tmp_path, bucket):
             )
     train("in --scalar shine --label folder --split 4,2,2", out=f"{bucket}/run")
     geojax(f"predict {bucket}/run in --out out.csv")
-    assert [row["folder_predicted"] for row in rows("out.csv")] == ["cup"] * 4 + ["vase"] * 4
+    assert [row["folder_predicted"] for row in csv_rows("out.csv")] == ["cup"] * 4 + ["vase"] * 4
     geojax(f"predict {bucket}/run in --out out.npy")
     np.testing.assert_allclose(np.load("out.npy"), np.repeat(np.eye(2), 4, axis=0), atol=0.05)
     errors = clouds.evaluate(

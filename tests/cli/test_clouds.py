@@ -1,10 +1,10 @@
 """`geojax clouds`, run in this process. One small Erwin is trained, and shared by the tests."""
 
-import csv
 from unittest import mock
 
 import numpy as np
 import pytest
+from support import results
 from typer.testing import CliRunner
 
 from geojax import clouds
@@ -42,11 +42,6 @@ def file(tmp_path_factory):
 def run(file):
     train(file, file.parent / "run")
     return file.parent / "run"
-
-
-def results(run):
-    with (run / "results.csv").open() as rows:
-        return list(csv.DictReader(rows))
 
 
 @pytest.mark.slow

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from flax.traverse_util import unflatten_dict
 from scipy.stats import ortho_group
+from support import random_variables
 
 import ball_tree
 from geojax.clouds.erwin import INVARIANT_SWITCHES, Erwin
@@ -20,13 +21,6 @@ TINY = {
     "message_steps": 1,
     "mlp_ratio": 1,
 }
-
-
-def random_variables(model, *inputs, **options):
-    """Large weights, so that no fault can hide behind a small initialisation."""
-    shapes = jax.eval_shape(lambda: model.init(jax.random.key(0), *inputs, **options))
-    rng = np.random.default_rng(0)
-    return jax.tree.map(lambda leaf: rng.normal(0, 0.5, leaf.shape), shapes)
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from flax.traverse_util import flatten_dict
 from scipy.stats import special_ortho_group
+from support import random_variables
 
 from geojax.clouds import GATrErwin
 
@@ -22,13 +23,6 @@ TINY = GATrErwin(
     out_scalars=1,
 )
 ONE_BLOCK = TINY.clone(encoder_depths=(1, 0), message_steps=1)
-
-
-def random_variables(model, **inputs):
-    """Large weights, so that no fault can hide behind a small initialisation."""
-    shapes = jax.eval_shape(lambda: model.init(jax.random.key(0), **inputs))
-    rng = np.random.default_rng(0)
-    return jax.tree.map(lambda leaf: rng.normal(0, 0.4, leaf.shape).astype(leaf.dtype), shapes)
 
 
 def prepared(model, inputs):

@@ -66,6 +66,7 @@ def test_stage2_matches_the_reference(x64, stored, scales, key):
     np.testing.assert_allclose(trainer.model.scale_out, stored[f"f21_stage2_{key}_a50"], rtol=1e-12)
 
 
+@pytest.mark.optimised
 def test_the_readme_example_of_the_papers_code():
     config = Config(
         task_name="modular_addition",

@@ -1,8 +1,7 @@
-import csv
-
 import numpy as np
 import pytest
 import typer
+from support import results
 from typer.testing import CliRunner
 
 from geojax import groups
@@ -32,11 +31,6 @@ def run(*arguments):
     app = typer.Typer()
     app.command()(command)
     return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).output
-
-
-def results(folder):
-    with (folder / "results.csv").open() as file:
-        return list(csv.DictReader(file))
 
 
 @pytest.mark.slow

@@ -1,6 +1,7 @@
 import jax
 import numpy as np
 import pytest
+from support import random_variables
 
 from geojax import ensemble
 from geojax.laws import MODELS, TASKS, Cell, Kinds, score, train
@@ -8,12 +9,6 @@ from geojax.laws.models import pruning
 from geojax.testing import equivariance_error
 
 TORQUE = TASKS["torque_rotated_force"]
-
-
-def random_variables(model, rows):
-    shapes = jax.eval_shape(model.init, jax.random.key(0), rows)
-    rng = np.random.default_rng(0)
-    return jax.tree.map(lambda x: rng.normal(0, 0.3, x.shape).astype(x.dtype), shapes)
 
 
 def count(name, kinds):
@@ -121,7 +116,7 @@ def test_rotor_is_frozen(x64):
     """Its results on unseen laws hold for this model and recipe. A change needs new laws."""
     method, rows = MODELS["Rotor"], np.random.default_rng(1).normal(size=(2, 6))
     model = method.build(TASKS["rotation"].kinds)
-    variables = random_variables(model, rows)
+    variables = random_variables(model, rows, deviation=0.3)
     assert (method.recipe.learning_rate, method.recipe.epochs, pruning.STRENGTH) == (
         0.03,
         1000,

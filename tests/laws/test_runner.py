@@ -1,9 +1,9 @@
-import csv
 from dataclasses import replace
 
 import jax
 import numpy as np
 import pytest
+from support import csv_rows
 from typer.testing import CliRunner
 
 from geojax import ensemble, laws
@@ -29,8 +29,7 @@ def test_a_study_gives_the_published_errors_and_more_seeds_extend_it(tmp_path):
     assert results.rows == laws.run_study(replace(SMALL, seeds=3)).rows
     assert results.agreement()[:2] == (2, 2)
     assert results.equivariance()["Scalarization"] < 1e-5
-    with (tmp_path / "results.csv").open() as file:
-        rows = list(csv.DictReader(file))
+    rows = csv_rows(tmp_path / "results.csv")
     assert [float(row["nmse"]) for row in rows] == [row["nmse"] for row in results.rows]
     assert {"task", "model", "split", "n_train", "seed", "params"} <= rows[0].keys()
     assert "overview.png" in (tmp_path / "report.md").read_text("utf-8")
@@ -75,8 +74,7 @@ def test_a_misspelt_option_is_named(geojax):
 def test_the_studies_cover_every_published_cell(reference_dir):
     assert len(STUDIES["core"].cells()) == 80
     ours = {(name, *cell.names) for name, study in STUDIES.items() for cell in study.cells()}
-    with (reference_dir / "reference" / "vector_laws_published.csv").open() as file:
-        rows = list(csv.DictReader(file))
+    rows = csv_rows(reference_dir / "reference" / "vector_laws_published.csv")
     for row in rows:
         split = f"n{row['n_train']}_iid" if row["split"] == "iid" else row["split"]
         names = row["study"], row["task"], row["model"], split
@@ -87,7 +85,8 @@ def test_the_studies_cover_every_published_cell(reference_dir):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("figure", ["curves", "animation"])
-def test_figures(tmp_path, figure):
+def test_figures(tmp_path, monkeypatch, figure):
+    monkeypatch.setattr("geojax.laws.demo.FRAMES", 4)
     study = replace(SMALL, tasks=["rotation"], seeds=1, figure=figure)
     laws.run_study(study, tmp_path)
     name, magic = {"curves": ("curves.png", b"\x89PNG"), "animation": ("demo.gif", b"GIF8")}[figure]

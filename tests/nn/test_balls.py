@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy.special import erf, expit, softmax
+from support import random_variables
 
 import ball_tree
 from geojax import Algebra, nn
@@ -30,11 +31,9 @@ GRAPH = ball_tree.nearest_neighbours(POINTS, 3, radius=1.6)  # some edges are ab
 
 
 def built(layer, *inputs, **options):
-    """Large random weights, so that no fault hides behind a small one, and the compiled layer."""
+    """Random weights in float64, and the compiled layer."""
     apply = functools.partial(layer.apply, **options)
-    shapes = jax.eval_shape(functools.partial(layer.init, **options), jax.random.key(0), *inputs)
-    rng = np.random.default_rng(0)
-    variables = jax.tree.map(lambda leaf: rng.normal(0, 0.5, leaf.shape), shapes)
+    variables = jax.tree.map(np.float64, random_variables(layer, *inputs, **options))
     return variables["params"], functools.partial(jax.jit(apply), variables)
 
 
@@ -130,7 +129,9 @@ def test_invariant_layers_ignore_motions_and_order():
 def test_pooling_of_multivectors(algebra, group):
     x = algebra.multivector(draw(3, 4, 2, algebra.size))
     pool_weights, pool = built(nn.EquiPool(3), x, BALLS)
-    unpool_weights, unpool = built(nn.EquiUnpool(), jax.eval_shape(pool, x, BALLS), x, BALLS)
+    unpool_weights, unpool = built(
+        nn.EquiUnpool(), algebra.multivector(draw(3, 3, algebra.size)), x, BALLS
+    )
 
     @jax.jit
     def run(x, positions, mask):

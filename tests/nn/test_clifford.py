@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy.special import expit
+from support import random_variables
 
 from geojax.algebra import Algebra
 from geojax.nn import (
@@ -40,7 +41,7 @@ def features(algebra):
 
 
 @pytest.mark.parametrize("algebra", [Algebra(1, 2), Algebra(2, 0, 1)], ids=str)
-def test_equivariant_and_token_by_token(algebra, random_variables, x64):
+def test_equivariant_and_token_by_token(algebra, x64):
     model = network(algebra)
     x = Tokens.from_arrays(
         features(algebra).astype(float), features(algebra)[:, 0], algebra=algebra
@@ -52,7 +53,7 @@ def test_equivariant_and_token_by_token(algebra, random_variables, x64):
     np.testing.assert_array_equal(spoilt.blades[..., :4], apply(x).blades[..., :4])
 
 
-def test_linear_gate_and_norms_follow_their_formulas(random_variables):
+def test_linear_gate_and_norms_follow_their_formulas():
     algebra = Algebra(3)
     x, grade = features(algebra), np.array(algebra.blade_grades)
     layers = [CliffordLinear(algebra, 3)] + [
@@ -89,7 +90,7 @@ def test_norms_do_not_magnify_lightlike_vectors():
     assert np.abs(slopes).max() < 100
 
 
-def test_chunks_change_nothing(random_variables, monkeypatch):
+def test_chunks_change_nothing(monkeypatch):
     model, x = FullyConnectedGeometricProduct(Algebra(1), 2), features(Algebra(1))
 
     def gradients():
@@ -107,7 +108,7 @@ def test_chunks_change_nothing(random_variables, monkeypatch):
 
 
 @pytest.mark.parametrize("fully_connected", [False, True])
-def test_products_follow_their_formula(fully_connected, random_variables):
+def test_products_follow_their_formula(fully_connected):
     algebra = Algebra(1, 1, 1)
     options = {"normalize": False, "first_order": False}
     layer = (
@@ -131,7 +132,7 @@ def test_products_follow_their_formula(fully_connected, random_variables):
 @pytest.mark.parametrize(
     "layer", [CliffordGate, CliffordLayerNorm, CliffordGradeNorm, WeightedGeometricProduct]
 )
-def test_gradients_are_finite_at_zero(layer, random_variables):
+def test_gradients_are_finite_at_zero(layer):
     model, zero = layer(Algebra(1, 1)), jnp.zeros((2, 4))
     gradients = jax.jit(jax.grad(lambda *args: model.apply(*args).sum(), (0, 1)))(
         random_variables(model, zero), zero

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 import pytest
 from scipy.special import erf, expit, softmax
+from support import random_variables
 
 from geojax import Algebra, nn
 from geojax.testing import assert_equivariant
@@ -129,7 +130,7 @@ def test_linear_maps_are_independent_and_equivariant(algebra, reflections, group
 
 
 @pytest.mark.parametrize(("algebra", "gatr"), [(PGA, True), (Algebra(1, 2), False)], ids=str)
-def test_block(algebra, gatr, random_variables):
+def test_block(algebra, gatr):
     """Its attention, GeoMLP, linear maps, norm and gate: as in GATr, and as in L-GATr."""
     (x, s), formulas = inputs(algebra), Formulas(algebra, reflections=gatr)
     mask, positions = np.arange(5) != 2, np.random.default_rng(2).normal(size=(5, 3))
@@ -174,7 +175,7 @@ def test_functions_of_tokens():
     jax.tree.map(close, run(x, y), expected)
 
 
-def test_linear_on_some_grades(random_variables):
+def test_linear_on_some_grades():
     (x, s), formulas = inputs(PGA), Formulas(PGA)
     x *= formulas.grade <= 2
     formulas.maps = formulas.maps[[0, 1, 2, 5, 6]]
@@ -184,7 +185,7 @@ def test_linear_on_some_grades(random_variables):
     jax.tree.map(close, actual, formulas.linear(variables["params"], x, s))
 
 
-def test_clifford_mlp(random_variables):
+def test_clifford_mlp():
     algebra = Algebra(1, 1)
     (x, s), formulas, model = inputs(algebra), Formulas(algebra), nn.CliffordMLP(algebra, 3, 4, 1)
     variables = random_variables(model, x, s)

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import ortho_group
+from support import random_variables
 
 from geojax.nn import (
     BesselBasis,
@@ -30,7 +31,7 @@ def mirror_matrix(plane):
 
 
 @pytest.mark.slow
-def test_block_commutes_with_every_versor(x64, random_variables):
+def test_block_commutes_with_every_versor(x64):
     block = GATrBlock(heads=2)
     variables = random_variables(block, Tokens.from_arrays(np.ones((5, 2, 16)), np.ones((5, 3))))
 
@@ -52,7 +53,7 @@ def test_block_commutes_with_every_versor(x64, random_variables):
 
 
 @pytest.fixture(scope="module")
-def network(random_variables):
+def network():
     model = GATr(channels=2, scalars=4, heads=1, depth=2, out_scalars=1)
     variables = random_variables(model, np.ones((6, 3)), np.ones((6, 1)), np.ones((6, 1, 3)))
     apply = jax.jit(model.apply)

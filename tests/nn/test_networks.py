@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from support import random_variables
 
 from ball_tree import Neighbours
 from geojax import Algebra, nn
@@ -23,7 +24,7 @@ def normal(*shapes):
 
 
 @pytest.mark.slow
-def test_lorentz_transformer(random_variables, x64):
+def test_lorentz_transformer(x64):
     model = nn.CliffordTransformer(SPACETIME, 2, 4, heads=2, depth=2, mlp_ratio=1)
     x, s, context = normal((2, 5, 1, 16), (2, 5, 3), (2, 3, 2, 16))
     mask, context_mask = np.arange(5) < [[5], [3]], np.arange(3) < [[2], [3]]
@@ -44,7 +45,7 @@ def test_lorentz_transformer(random_variables, x64):
         assert not clean[~mask].any()
 
 
-def test_chunks_of_padded_sets_give_each_set_its_own_result(random_variables, monkeypatch, x64):
+def test_chunks_of_padded_sets_give_each_set_its_own_result(monkeypatch, x64):
     model = nn.CliffordTransformer(Algebra(1), 2, 4, heads=1, depth=1)
     (x,), mask = normal((5, 4, 1, 2)), np.arange(4) < np.array([4, 0, 1, 2, 3])[:, None]
     variables = random_variables(model, x)
@@ -56,7 +57,7 @@ def test_chunks_of_padded_sets_give_each_set_its_own_result(random_variables, mo
 
 
 @pytest.mark.slow
-def test_trains_as_well_on_massless_particles(random_variables):
+def test_trains_as_well_on_massless_particles():
     model = nn.CliffordTransformer(SPACETIME, 4, 8, 2, 1, 1, 1, mlp_ratio=1, grades=(0, 1))
     (spatial,) = normal((64, 3, 3))
     optimizer = optax.adam(optax.cosine_decay_schedule(0.02, 400))
@@ -83,7 +84,7 @@ def test_trains_as_well_on_massless_particles(random_variables):
     assert massless < 1.5 * massive < 0.2
 
 
-def test_message_passing(random_variables, x64):
+def test_message_passing(x64):
     plane = Algebra(2)
     x, s, e, weights = normal((4, 2, 4), (4, 3), (6, 1, 4), 6)
     # Node 3 receives nothing, one edge is a loop, two are parallel, and the last is absent.
