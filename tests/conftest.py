@@ -9,6 +9,9 @@ import pytest
 
 from geojax.cli import runtime
 
+# Importing it to look for doctests would register its model for every test.
+collect_ignore = ["cli/own_model.py"]
+
 
 @pytest.fixture
 def in_process(monkeypatch):
