@@ -69,5 +69,6 @@ def test_two_hosts_with_one_killed_end_like_one_left_alone(spawn_pair, tmp_path)
     outputs = [process.communicate(timeout=300)[0] for process in processes]
     assert [process.returncode for process in processes] == [0, 0], outputs
     assert ["Report:" in output for output in outputs] == [True, False]
-    calm = laws.run_study(laws.STUDIES["core"].select(["cross"], ["Scalarization"], splits, 3))
-    assert [float(row["nmse"]) for row in results(troubled)] == [row["nmse"] for row in calm.rows]
+    study = laws.STUDIES["core"].select(["cross"], ["Scalarization"], splits, 3)
+    laws.run_study(study, tmp_path / "calm")
+    assert results(troubled) == results(tmp_path / "calm")
